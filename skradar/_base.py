@@ -4,7 +4,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 
-class StatelessTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class StatelessTransformer(TransformerMixin, BaseEstimator):
     """A step that learns nothing, and treats each sample by itself.
 
     It counts as fitted from the start. Cross-validation inside skradar reads the

@@ -1,0 +1,292 @@
+"""Dense SIFT descriptors of an image, and their covariance.
+
+The geometry is OpenCV's at keypoint size 8/3 and angle 0: 4 x 4 bins that are 4 pixels wide, and
+8 orientations. Filters are banded matrix products, and all work is in float32.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+
+from skradar._parallel import block_slices
+from skradar._validation import Array, check_data, check_integer, check_option
+
+N_BINS = 4
+N_ORIENTATIONS = 8
+N_FEATURES = N_BINS * N_BINS * N_ORIENTATIONS
+BIN_WIDTH = 4
+MARGIN = 2 * BIN_WIDTH
+BLUR_SIGMA = np.sqrt(1.6**2 - 0.5**2)
+BLUR_RADIUS = 6
+CLIP = 0.2
+MAX_PIXELS = 2**24
+
+# A descriptor below this norm, in an image of unit range, is the rounding noise of a flat area.
+NOISE_NORM = 3e-5
+# Added to the diagonal: a share of the trace, above float32's error, and a floor for flat images.
+RELATIVE_RIDGE = 1e-6
+ABSOLUTE_RIDGE = 1e-10
+
+# Pixels that one product of a band advances by, and descriptors that are normalised at a time.
+BAND_PIXELS = 24
+STRIP_DESCRIPTORS = 1536
+
+Band = list[tuple[slice, slice, Array]]
+
+
+def _make_band(pixels: Array, weights: Array) -> Band:
+    """Cut the filter ``out[i] = weights[i] @ x[pixels[i]]`` into small dense matrices."""
+    band = []
+    for outputs in block_slices(len(pixels), BAND_PIXELS * len(pixels) // (pixels.max() + 1)):
+        taps = pixels[outputs]
+        inputs = slice(taps.min(), taps.max() + 1)
+        matrix = np.zeros((len(taps), inputs.stop - inputs.start), np.float32)
+        np.add.at(matrix, (np.arange(len(taps))[:, None], taps - inputs.start), weights[outputs])
+        band.append((outputs, inputs, matrix))
+    return band
+
+
+def _apply_band(band: Band, source: Array, out: Array) -> None:
+    """Filter along the last axis but one."""
+    for outputs, inputs, matrix in band:
+        np.matmul(matrix, source[..., inputs, :], out=out[..., outputs, :])
+
+
+class _Axis(NamedTuple):
+    """The filters of one axis. Bin b of keypoint k is at ``k * key_stride + b * bin_stride``."""
+
+    blur: Band
+    pool: Band
+    n_pooled: int
+    key_stride: int
+    bin_stride: int
+    bin_weights: Array
+
+    def split_bins(self, pooled: Array, axis: int) -> Array:
+        """View ``axis`` as keypoints, and add a first axis of bins."""
+        windows = sliding_window_view(pooled, (N_BINS - 1) * self.bin_stride + 1, axis=axis)
+        keypoints = (slice(None),) * axis + (slice(None, None, self.key_stride),)
+        return np.moveaxis(windows[keypoints][..., :: self.bin_stride], -1, 0)
+
+
+@lru_cache(maxsize=16)
+def _make_axis(size: int, step: int, window: str) -> _Axis:
+    offsets = np.arange(-BLUR_RADIUS, BLUR_RADIUS + 1)
+    gaussian = np.exp(-0.5 * (offsets / BLUR_SIGMA) ** 2)
+    mirrored = size - 1 - np.abs(size - 1 - np.abs(np.arange(size)[:, None] + offsets))
+    blur = _make_band(mirrored, np.broadcast_to(gaussian / gaussian.sum(), mirrored.shape))
+
+    keypoints = np.arange(MARGIN, size - MARGIN + 1, step)
+    bin_centres = BIN_WIDTH * np.arange(N_BINS) - 3 * BIN_WIDTH // 2
+    offsets = np.arange(1 - BIN_WIDTH, BIN_WIDTH)
+    triangle = 1 - np.abs(offsets) / BIN_WIDTH
+    kernels = triangle * np.exp(-(((bin_centres[:, None] + offsets) / BIN_WIDTH) ** 2) / 8)
+    if window == "exact":
+        centres = (keypoints[:, None] + bin_centres).ravel()
+        weights, bin_weights = np.tile(kernels, (len(keypoints), 1)), np.ones(N_BINS)
+        strides = N_BINS, 1
+    else:
+        # With one mean Gaussian weight per bin, neighbouring keypoints share their pooled values.
+        grid = gcd(step, BIN_WIDTH)
+        centres = np.arange(MARGIN + bin_centres[0], keypoints[-1] + bin_centres[-1] + 1, grid)
+        weights, bin_weights = triangle, kernels.sum(axis=1) / triangle.sum()
+        strides = step // grid, BIN_WIDTH // grid
+    pixels = centres[:, None] + offsets
+    has_gradient = (pixels > 0) & (pixels < size - 1)
+    pool = _make_band(pixels.clip(0, size - 1), weights * has_gradient)
+    return _Axis(blur, pool, len(centres), *strides, bin_weights.astype(np.float32))
+
+
+def _fit_arctangent() -> Array:
+    """Return c with t * polyval(c, t**2) = arctan(t) in eighths of a turn, to 4e-5 on [-1, 1]."""
+    t = np.cos(np.linspace(0, 1.5, 64))
+    coefficients = np.polyfit(t**2, np.arctan(t) / t, 4, w=t)
+    # Ending just short of one keeps every angle strictly inside the full turn.
+    return (coefficients * (1 - 4e-6) / coefficients.sum()).astype(np.float32)
+
+
+_ARCTANGENT = _fit_arctangent()
+
+
+def _opposite_angle(x: Array, y: Array, scratch: Array) -> Array:
+    """Return the angle of (-x, -y) in eighths of a turn, in (0, 8), as a row of ``scratch``.
+
+    ``np.arctan2`` is not vectorised on most processors, and these passes are.
+    """
+    ratio, square, angle = scratch
+    np.abs(x, out=square)
+    np.abs(y, out=angle)
+    np.subtract(square, angle, out=ratio)
+    square += angle
+    square += np.float32(1e-30)
+    ratio /= square
+    np.square(ratio, out=square)
+    np.multiply(square, _ARCTANGENT[0], out=angle)
+    for coefficient in _ARCTANGENT[1:-1]:
+        angle += coefficient
+        angle *= square
+    angle += _ARCTANGENT[-1]
+    angle *= ratio
+    angle += 1  # Now the angle from the y axis, within a quadrant.
+    np.copysign(angle, x, out=angle)
+    np.subtract(2, angle, out=angle)
+    np.copysign(angle, y, out=angle)
+    angle += 4
+    return angle
+
+
+class SIFTExtractor:
+    """The filters and work arrays for one image size. Each thread needs its own."""
+
+    def __init__(self, shape: tuple[int, ...], step: int, window: str) -> None:
+        height, width = shape
+        if min(shape) < 2 * MARGIN or height * width > MAX_PIXELS:
+            raise ValueError(
+                f"Images must be at least {2 * MARGIN} pixels on each side and hold at most "
+                f"{MAX_PIXELS} pixels, but are {height} x {width}: resize them."
+            )
+        self.rows = rows = _make_axis(height, step, window)
+        self.columns = columns = _make_axis(width, step, window)
+        self.planes = np.empty((6, height, width), np.float32)
+        # The first and last rows have no gradient. The rest is one flat run of pixels.
+        self.pixels = np.arange(width, (height - 1) * width)
+        self.index = np.empty_like(self.pixels)
+        self.maps = np.empty((N_ORIENTATIONS + 1, height, width), np.float32)
+        self.row_pooled = np.empty((N_ORIENTATIONS, rows.n_pooled, width), np.float32)
+        self.pooled = np.empty((N_ORIENTATIONS, rows.n_pooled, columns.n_pooled), np.float32)
+        self.column_bins = columns.split_bins(self.pooled, 2)
+        # Axes: column bin and orientation, pooled row, keypoint column.
+        n_across = self.column_bins.shape[-1]
+        self.cells = np.empty((N_FEATURES // N_BINS, rows.n_pooled, n_across), np.float32)
+        self.row_bins = rows.split_bins(self.cells, 1)
+        self.energy = np.empty(self.cells.shape[1:], np.float32)
+        self.row_energy = rows.split_bins(self.energy, 0)
+        self.strips = block_slices(self.row_bins.shape[2], STRIP_DESCRIPTORS // n_across)
+        self.strip = np.empty(N_FEATURES * self.strips[0].stop * n_across, np.float32)
+
+    def _blur(self, image: Array) -> float:
+        """Put the blurred image, scaled to unit range, in plane 0. Return its noise norm."""
+        blurred, halfway = self.planes[:2]
+        low, high = float(image.min()) / 2, float(image.max()) / 2
+        half_range = high - low
+        resolution = float(np.finfo(image.dtype).eps) if image.dtype.kind == "f" else 0.0
+        rounding = resolution * max(-low, high)
+        if half_range <= max(rounding, 1e-300):
+            blurred.fill(0)
+            return NOISE_NORM
+        centred = np.subtract(image, low + high, dtype=np.float64)
+        np.multiply(centred, 0.5 / half_range, out=blurred, casting="same_kind")
+        _apply_band(self.rows.blur, blurred, halfway)
+        _apply_band(self.columns.blur, halfway.T, blurred.T)
+        return NOISE_NORM + 30 * rounding / half_range
+
+    def _bin_orientations(self) -> None:
+        """Split each gradient's magnitude between the maps of its two nearest orientations."""
+        width, n_pixels = self.planes.shape[2], len(self.pixels)
+        planes = self.planes.reshape(len(self.planes), -1)
+        blurred, work = planes[0], planes[1:, :n_pixels]
+        left = np.subtract(blurred[width - 1 : -width - 1], blurred[width + 1 : 1 - width], work[0])
+        down = np.subtract(blurred[2 * width :], blurred[: -2 * width], work[1])
+        angle = _opposite_angle(left, down, work[2:])
+        magnitude = np.square(left, out=left)
+        magnitude += np.square(down, out=down)
+        np.sqrt(magnitude, out=magnitude)
+
+        lower = np.floor(angle, out=down)
+        angle -= lower
+        upper_share = np.multiply(angle, magnitude, out=angle)
+        magnitude -= upper_share
+        self.index[:] = lower
+        self.index *= blurred.size
+        self.index += self.pixels
+        maps = self.maps.reshape(-1)
+        maps.view(np.uint8).fill(0)
+        maps[self.index] = magnitude
+        maps[blurred.size :][self.index] = upper_share
+        self.maps[0] += self.maps[N_ORIENTATIONS]
+
+    def _pool(self) -> None:
+        """Sum the orientation maps over each bin, and lay the column bins side by side."""
+        _apply_band(self.rows.pool, self.maps[:N_ORIENTATIONS], self.row_pooled)
+        _apply_band(
+            self.columns.pool,
+            self.row_pooled.reshape(-1, self.row_pooled.shape[2]).T,
+            self.pooled.reshape(-1, self.pooled.shape[2]).T,
+        )
+        cells = self.cells.reshape(self.column_bins.shape)
+        cells[:] = self.column_bins
+        cells *= self.columns.bin_weights[:, None, None, None]
+
+    def descriptor_strips(self, image: Array) -> Iterator[Array]:
+        """Yield descriptors in columns, (128, n). Each strip overwrites the one before."""
+        noise_norm = self._blur(image)
+        self._bin_orientations()
+        self._pool()
+        # The weights of the row bins ride on the clip level and the scale, which saves a pass.
+        weights = self.rows.bin_weights
+        np.einsum("kyx,kyx->yx", self.cells, self.cells, out=self.energy)
+        norms = np.sqrt(np.einsum("b,byx->yx", weights**2, self.row_energy))
+        norms[norms < noise_norm] = 0
+        levels = (CLIP / weights)[:, None, None, None] * norms
+        for rows in self.strips:
+            source = self.row_bins[:, :, rows]
+            strip = self.strip[: source.size].reshape(N_BINS, N_FEATURES // N_BINS, -1)
+            np.minimum(source, levels[:, :, rows], out=strip.reshape(source.shape))
+            clipped_norms = np.sqrt(weights**2 @ np.einsum("bkn,bkn->bn", strip, strip))
+            strip *= weights[:, None, None] / (clipped_norms + np.float32(1e-20))
+            yield strip.reshape(N_FEATURES, -1)
+
+    def covariance(self, image: Array, out: Array) -> None:
+        """Write the descriptors' sample covariance, with a small ridge, to ``out``."""
+        out.fill(0)
+        means, counts = [], []
+        for strip in self.descriptor_strips(image):
+            count = strip.shape[1]
+            # Centring first keeps the small eigenvalues out of float32's rounding error.
+            mean = strip @ np.full(count, 1 / count, np.float32)
+            strip -= mean[:, None]
+            out += strip @ strip.T
+            means.append(mean)
+            counts.append(count)
+        weights = np.array(counts, dtype=np.float64)
+        spread = (means - weights @ means / weights.sum()) * np.sqrt(weights)[:, None]
+        out += spread.T @ spread
+        out *= 1 / max(weights.sum() - 1, 1)
+        out.flat[:: N_FEATURES + 1] += RELATIVE_RIDGE * out.trace() + ABSOLUTE_RIDGE
+
+
+def check_sift_parameters(step: int, window: str) -> None:
+    """Refuse an impossible grid step or window."""
+    check_integer("step", step)
+    check_option("window", window, ("flat", "exact"))
+
+
+def dense_sift(image: ArrayLike, *, step: int = 2, window: str = "flat") -> Array:
+    """Return the SIFT descriptors of a grey image on a regular grid.
+
+    Parameters
+    ----------
+    image : array-like of shape (height, width)
+        A real image of any scale, at least 16 pixels on each side.
+    step : int, default=2
+        Pixels between keypoints. They run from 8 to the side less 8, both included.
+    window : {"flat", "exact"}, default="flat"
+        See `DenseSIFTCovariance`.
+
+    Returns
+    -------
+    descriptors : float32 array of shape (n_keypoints, 128)
+        Keypoints row by row; entries by row bin, column bin and orientation. Each has unit norm
+        (OpenCV's have 512), or is zero where the image is flat.
+    """
+    check_sift_parameters(step, window)
+    if np.ndim(image) != 2:
+        raise ValueError(f"image must have shape (height, width), but has {np.shape(image)}.")
+    grey = check_data(image, ["samples"], name="image", caller="dense_sift", allow_complex=False)
+    extractor = SIFTExtractor(grey.shape, step, window)
+    return np.concatenate([strip.T.copy() for strip in extractor.descriptor_strips(grey)])

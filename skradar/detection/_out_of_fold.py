@@ -1,0 +1,155 @@
+"""Scores of samples that the scoring model has not seen, for any estimator."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from skradar._labels import Labels
+from skradar._parallel import run_tasks
+from skradar._validation import Array, check_finite
+from skradar.detection._base import BaseDetector
+from skradar.detection._folds import Folds
+from skradar.metrics._scorers import final_step, target_scores
+
+
+def take_rows(X: Any, rows: Array) -> Any:
+    """Index the first axis of an array, a sparse matrix or a table; None stays None."""
+    if X is None:
+        return None
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
+def _is_stateless(step: Any) -> bool:
+    if isinstance(step, Pipeline):
+        return all(_is_stateless(inner) for _, inner in step.steps)
+    if step is None or step == "passthrough" or isinstance(step, FrozenEstimator):
+        return True
+    return not get_tags(step).requires_fit
+
+
+def split_stateless(estimator: Any) -> tuple[Pipeline | None, Any]:
+    """Return a pipeline's leading steps that learn nothing (or None), and the rest."""
+    if not isinstance(estimator, Pipeline):
+        return None, estimator
+    stateless = [_is_stateless(step) for _, step in estimator.steps[:-1]]
+    n_leading = [*stateless, False].index(False)
+    return (estimator[:n_leading], estimator[n_leading:]) if n_leading else (None, estimator)
+
+
+def _learns(estimator: Any) -> bool:
+    """Say whether fitting can change an estimator's scores."""
+    if isinstance(estimator, Pipeline):
+        return not all(_is_stateless(step) for _, step in estimator.steps[:-1]) or _learns(
+            estimator[-1]
+        )
+    if isinstance(estimator, BaseDetector):
+        return estimator._learns
+    return not isinstance(estimator, FrozenEstimator)
+
+
+def _group_parameter(estimator: Any) -> str | None:
+    """Return the name under which the estimator's ``fit`` wants groups, if it does."""
+    if get_config()["enable_metadata_routing"]:
+        return "groups" if get_routing_for_object(estimator).consumes("fit", ["groups"]) else None
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _group_parameter(last)
+        return inner and f"{name}__{inner}"
+    # A search takes groups among its keywords, and hands them to its splitter.
+    splitter = getattr(estimator, "cv", None) if hasattr(estimator, "refit") else None
+    splits_by_group = get_routing_for_object(splitter).consumes("split", ["groups"])
+    return "groups" if splits_by_group or has_fit_parameter(estimator, "groups") else None
+
+
+def fit_on_rows(
+    estimator: Any, X: Any, labels: Labels | None, groups: Array | None, rows: Array | None = None
+) -> Any:
+    """Fit a clone on ``rows`` (by default all), less any samples whose label is ignored."""
+    model = clone(estimator)
+    step = final_step(model)
+    y = None if labels is None else labels.values
+    if labels is not None and isinstance(step, BaseDetector):
+        step.set_params(pos_label=labels.classes.tolist()[1], ignore_label=labels.ignore_label)
+    elif labels is not None and labels.values.ndim == 1 and not labels.counts.all():
+        rows = np.flatnonzero(labels.counts) if rows is None else rows[labels.counts[rows]]
+    if rows is not None:
+        X, y, groups = (take_rows(part, rows) for part in (X, y, groups))
+    name = None if groups is None else _group_parameter(model)
+    return model.fit(X, y, **({name: groups} if name else {}))
+
+
+def _score_fold(
+    estimator: Any, X: Any, labels: Labels | None, groups: Array | None, train: Array, test: Array
+) -> Array:
+    model = fit_on_rows(estimator, X, labels, groups, train)
+    return target_scores(model, take_rows(X, test), _target(labels))
+
+
+def _target(labels: Labels | None) -> Any:
+    return 1 if labels is None else labels.classes.tolist()[1]
+
+
+def _check_folds(estimator: Any, X: Any, folds: Folds) -> None:
+    step = final_step(estimator)
+    if isinstance(step, BaseDetector) and "echoes" in step._layouts and np.ndim(X) == 2:
+        raise ValueError(
+            f"Folds of one dwell's rows would tear the windows of {type(step).__name__} apart: "
+            "pass a stack of dwells, which split_dwells cuts from a recording."
+        )
+    if not folds or any(len(train) == 0 for train, _ in folds):
+        raise ValueError(
+            f"A fold of these {np.shape(X)[0]} sample(s) has nothing to train on: give more "
+            "samples or groups, or a smaller gap."
+        )
+
+
+def fit_out_of_fold(
+    estimator: Any,
+    X: Any,
+    labels: Labels | None,
+    folds: Folds,
+    groups: ArrayLike | None = None,
+    *,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+) -> tuple[Any, Array]:
+    """Return a clone fitted on all of X, and out-of-fold scores in the shape of the labels.
+
+    The scores are those of `target_scores`: larger means target. A sample that no fold tests gets
+    NaN, and one that several test gets its last score. Leading steps that learn nothing run once,
+    and an estimator that learns nothing (a frozen one, or a fixed statistic) needs no folds.
+    """
+    groups = None if groups is None else np.asarray(groups)
+    head, rest = split_stateless(clone(estimator))
+    features = X if head is None else head.fit_transform(X)
+    needs_folds = _learns(rest)
+    if needs_folds:
+        _check_folds(rest, features, folds)
+    model = fit_on_rows(rest, features, labels, groups)
+    if needs_folds:
+        tasks = ((rest, features, labels, groups, train, test) for train, test in folds)
+        parts = list(run_tasks(_score_fold, tasks, len(folds), n_jobs=n_jobs, progress=progress))
+        scores = np.full((np.shape(X)[0], *parts[0].shape[1:]), np.nan)
+        for (_, test), part in zip(folds, parts, strict=True):
+            scores[test] = part
+    else:
+        scores = target_scores(model, features, _target(labels))
+        parts = [scores]
+    for part in parts:
+        check_finite(part, name="The estimator's score")
+    if labels is not None and scores.shape != labels.values.shape:
+        raise ValueError(
+            f"The estimator gives scores of shape {scores.shape}, but y has shape "
+            f"{labels.values.shape}: give one label for each score."
+        )
+    if head is not None:
+        model.steps = head.steps + model.steps
+    return model, scores

@@ -129,6 +129,15 @@ def validate_input(
     return array
 
 
+def check_pulses(series: Array, window_length: int) -> None:
+    """Refuse rows that are shorter than a window."""
+    if series.shape[-1] < window_length:
+        raise ValueError(
+            f"X has {series.shape[-1]} feature(s) (pulses), fewer than window_length="
+            f"{window_length}: shorten the window, or transpose X if its rows are pulses."
+        )
+
+
 def check_integer(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
     """Return a parameter that must be an integer within inclusive bounds."""
     is_integer = isinstance(value, Integral) and not isinstance(value, bool)

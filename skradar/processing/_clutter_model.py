@@ -1,0 +1,138 @@
+"""Turn sea clutter into white noise, so that a coherent search can follow.
+
+Clutter in a time-frequency cell is modelled as ``texture(t) * spectrum(f) + noise``. Dividing
+each cell by that power is the optimal filter for a weak target, which favours the lulls.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft, ndimage
+
+from skradar._validation import Array
+
+# Limiter knees, over a row's median power. The last leaves the row as it is.
+KNEES = (0.03, 0.1, 0.3, 1.0, 3.0, np.inf)
+# A line fills up to four bins, so a median over these many ignores it and keeps the clutter.
+MEDIAN_BINS = 11
+SMOOTHING_BINS = 5
+NOISE_QUANTILE = 0.1
+# Powers this far below a row's mean are rounding noise in float32.
+POWER_FLOOR = np.float32(1e-9)
+
+
+def power_of(samples: Array) -> Array:
+    """Return the squared magnitude, in the input's precision."""
+    magnitude = np.abs(samples)
+    return np.multiply(magnitude, magnitude, out=magnitude)
+
+
+def to_unit_power(series: Array) -> Array:
+    """Scale rows in any units to a mean power of one, as complex64. Zero rows stay zero."""
+    parts = np.ascontiguousarray(series, dtype=np.complex128).view(np.float64)
+    peak = np.abs(parts).max(axis=1, keepdims=True)
+    unit = (parts / np.where(peak > 0, peak, 1)).astype(np.float32)
+    unit /= np.sqrt(2 * np.mean(unit * unit, axis=1, keepdims=True) + (peak == 0))
+    return unit.view(np.complex64)
+
+
+def limiter_gain(series: Array, knee: float) -> Array:
+    """Return each pulse's weight, which falls once its power passes ``knee`` medians."""
+    if np.isinf(knee):
+        return np.ones(series.shape, np.float32)
+    power = power_of(series)
+    level = np.float32(knee) * (np.median(power, axis=1, keepdims=True) + POWER_FLOOR)
+    return level / (power + level)
+
+
+def _taper(window_length: int) -> Array:
+    """A sine window: used twice on half-overlapped frames, it restores the series."""
+    return np.sin(np.pi * (np.arange(window_length) + 0.5) / window_length).astype(np.float32)
+
+
+def _analyse(series: Array, window_length: int) -> tuple[Array, Array]:
+    """Return the STFT (n, n_frames, window_length), and its power with a mean of one."""
+    hop = window_length // 2
+    padding = (hop, hop + -series.shape[1] % hop)
+    taper = _taper(window_length)
+    frames = sliding_window_view(np.pad(series, ((0, 0), padding)), window_length, axis=1)
+    spectra = fft.fft(frames[:, ::hop] * taper, overwrite_x=True)
+    # Frames at the ends are partly empty, and must not pass for lulls.
+    present = np.pad(np.ones(series.shape[1], np.float32), padding)
+    filled = sliding_window_view(present, window_length)[::hop] @ taper**2
+    power = power_of(spectra) / filled[:, None]
+    mean = power.mean(axis=(1, 2), keepdims=True)
+    return spectra, power / np.where(mean > 0, mean, 1) + POWER_FLOOR
+
+
+def _synthesise(spectra: Array, n_pulses: int) -> Array:
+    hop = spectra.shape[2] // 2
+    frames = fft.ifft(spectra, overwrite_x=True) * _taper(2 * hop)
+    return (frames[:, 1:, :hop] + frames[:, :-1, hop:]).reshape(len(frames), -1)[:, :n_pulses]
+
+
+def _median_over_doppler(values: Array) -> Array:
+    """A running median along the last axis, which wraps."""
+    reach = min(MEDIAN_BINS, values.shape[-1]) // 2
+    padded = np.concatenate([values[..., -reach:], values, values[..., :reach]], axis=-1)
+    # scipy's one-dimensional median is many times faster than its general one.
+    medians = ndimage.median_filter(padded.ravel(), 2 * reach + 1).reshape(padded.shape)
+    return medians[..., reach:-reach]
+
+
+def _smooth_without_lines(ratio: Array) -> Array:
+    median = _median_over_doppler(ratio)
+    return ndimage.correlate1d(median, np.full(SMOOTHING_BINS, 1 / SMOOTHING_BINS), mode="wrap")
+
+
+def learn_clutter(series: Array, window_length: int, *, is_real: bool) -> tuple[float, Array]:
+    """Return the best limiter knee for target-free rows, and their spectrum after it.
+
+    The best knee gives a weak tone the highest SNR in dB, averaged over Doppler. So it limits
+    hard in white spiky clutter, and not at all where distortion would fill the quiet bands.
+    """
+    candidates = []
+    for knee in KNEES:
+        gain = limiter_gain(series, knee)
+        # The limiter's mean slope is the amplitude that a weak target keeps.
+        slope = np.mean(gain * (2 * gain - 1) if is_real else gain * gain, axis=1)
+        limited = series * gain
+        spectra = _analyse(limited, window_length)[1].mean(axis=1)
+        noise = spectra * (power_of(limited).mean(axis=1, keepdims=True) + POWER_FLOOR**2)
+        log_snr = np.log(slope**2 + POWER_FLOOR**2).mean() - np.log(noise).mean()
+        candidates.append((log_snr, knee, spectra.mean(axis=0)))
+    _, knee, spectrum = max(candidates, key=lambda candidate: candidate[:2])
+    return knee, spectrum
+
+
+def _inverse_clutter_power(power: Array, spectrum: Array) -> Array:
+    """Fit each row's model by maximum likelihood, from ``spectrum``, and return 1 / power."""
+    typical_noise = np.quantile(spectrum, NOISE_QUANTILE).astype(np.float32)
+    quiet = spectrum <= typical_noise
+    ratio = power[..., quiet].mean(axis=1) / spectrum[quiet]
+    noise = typical_noise * np.median(ratio, axis=1)[:, None, None] + POWER_FLOOR
+    shape = np.maximum(spectrum - typical_noise, typical_noise / 10)[None, None]
+    texture = np.ones((*power.shape[:2], 1), np.float32)
+    # Multiplicative updates, as in Itakura-Saito NMF. More of them would fit the target too.
+    for unknown in ("shape", "texture", "texture") * 2:
+        inverse = 1 / (texture * shape + noise)
+        excess = power * inverse * inverse
+        if unknown == "shape":
+            shape = shape * _smooth_without_lines((texture.mT @ excess) / (texture.mT @ inverse))
+        else:
+            texture = texture * (excess @ shape.mT) / (inverse @ shape.mT) + POWER_FLOOR
+    inverse = 1 / (texture * shape + noise)
+    # A real sea's spectrum also changes within a row. The local level is noisy, so it counts half.
+    residual = ndimage.correlate1d(power * inverse, np.full(3, 1 / 3), axis=1)
+    return inverse / (1 + _median_over_doppler(residual))
+
+
+def whiten_clutter(series: Array, knee: float, spectrum: Array) -> Array:
+    """Return complex64 rows of unit power, whose clutter is flat in Doppler."""
+    unit = to_unit_power(series)
+    spectra, power = _analyse(unit * limiter_gain(unit, knee), len(spectrum))
+    weight = _inverse_clutter_power(power, spectrum)
+    # Level the bands by what the model predicts, since their own power holds the target.
+    level = weight.mean(axis=1, keepdims=True)
+    level *= _smooth_without_lines(np.mean(power * weight * weight, axis=1, keepdims=True) / level)
+    spectra *= weight / np.sqrt(level)
+    return to_unit_power(_synthesise(spectra, series.shape[1]))

@@ -1,0 +1,133 @@
+"""The measures of non-Gaussianity that the solvers maximise.
+
+Directions are unit rows ``U`` of shape ``(n_dwells, n_directions, rank)``, and their outputs are
+``Y = U @ Z``. A *field* maps U to the fixed-point images G, which is ``S(u, u)`` for skewness.
+The contrast of a direction is ``<u, g>``, and an eigenvector is parallel to its image.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skradar._validation import Array
+from skradar.separation._blocks import WhitenedRows
+
+# Newton's step would subtract 1.5 E|y| u. Less keeps the iteration climbing on Gaussian rows.
+_MAGNITUDE_SHIFT = 1.2
+_MEAN_RAYLEIGH = np.sqrt(np.pi) / 2
+
+
+class Contrast(NamedTuple):
+    """A contrast's name, its power of y, and its law along a fixed direction of Gaussian rows."""
+
+    name: str
+    order: int
+    gaussian_mean: float
+    gaussian_spread: float  # The standard deviation, times the root of the number of rows.
+
+
+SKEWNESS = Contrast("skewness", 3, 0.0, np.sqrt(6))
+# Circular data have no third moments, so complex rows use E|y|^3 - 1.2 E|y|.
+MAGNITUDE = Contrast("magnitude", 3, (1.5 - _MAGNITUDE_SHIFT) * _MEAN_RAYLEIGH, 0.65)
+KURTOSIS = Contrast("kurtosis", 4, 0.0, np.sqrt(24))
+COMPLEX_KURTOSIS = Contrast("kurtosis", 4, 0.0, 2.0)
+
+
+def choose_contrast(order: int, is_complex: bool) -> Contrast:
+    """Return the contrast of order 3 or 4 for real or complex rows."""
+    if order == 3:
+        return MAGNITUDE if is_complex else SKEWNESS
+    return COMPLEX_KURTOSIS if is_complex else KURTOSIS
+
+
+def inner(first: Array, second: Array) -> Array:
+    """Return the real inner products of rows, keeping the last axis."""
+    return np.vecdot(first, second, keepdims=True).real
+
+
+class TensorField:
+    """The skewness field of tensors ``(n_dwells, L, L, L)``, which needs no pass over rows."""
+
+    contrast = SKEWNESS
+
+    def __init__(self, tensor: Array) -> None:
+        self._tensor = tensor
+        self._unfolded = tensor.reshape(*tensor.shape[:2], -1)
+
+    def __call__(self, directions: Array) -> Array:
+        directions = directions.astype(self._tensor.dtype, copy=False)
+        slices = (directions @ self._unfolded).reshape(*directions.shape, -1)
+        return (slices @ directions[..., None])[..., 0].astype(np.float64, copy=False)
+
+    def values(self, directions: Array) -> Array:
+        """Return the contrasts ``(n_dwells, n_directions, 1)``."""
+        return inner(directions, self(directions))
+
+    def trace(self) -> Array:
+        """Return ``v_i = sum_j S_ijj``, as ``(n_dwells, 1, L)``."""
+        return self._tensor.trace(axis1=2, axis2=3)[:, None]
+
+    def slice_along(self, vector: Array) -> Array:
+        """Return the matrices ``S(v, ., .)``."""
+        product = vector.astype(self._tensor.dtype, copy=False) @ self._unfolded
+        return product.reshape(self._tensor.shape[:3]).astype(np.float64, copy=False)
+
+
+class RowField:
+    """The field of any contrast, computed from the whitened rows without a tensor."""
+
+    def __init__(self, rows: WhitenedRows, contrast: Contrast) -> None:
+        self._rows = rows
+        self.contrast = contrast
+        self._pseudo_covariance = None
+        if contrast is COMPLEX_KURTOSIS:
+            self._pseudo_covariance = rows.mean(lambda Z: Z @ Z.mT)
+
+    def __call__(self, directions: Array) -> Array:
+        narrow = directions.astype(self._rows.dtype, copy=False)
+        contrast = self.contrast
+
+        def images(Z: Array) -> Array:
+            Y = narrow @ Z
+            if contrast is SKEWNESS:
+                return np.square(Y, out=Y) @ Z.mT
+            size = np.abs(Y)
+            Y *= size if contrast is MAGNITUDE else np.square(size, out=size)
+            total = (Y.conj() @ Z.mT).conj()
+            if contrast is MAGNITUDE:
+                total -= _MAGNITUDE_SHIFT * size.sum(axis=2, keepdims=True) * narrow
+            return total
+
+        moments = self._rows.mean(images)
+        return moments if contrast.order == 3 else moments - self._gaussian_part(directions)
+
+    def _gaussian_part(self, directions: Array) -> Array:
+        """Return what turns the fourth moment's field into the fourth cumulant's."""
+        if self._pseudo_covariance is None:
+            return 3 * directions
+        paired = directions @ self._pseudo_covariance
+        return 2 * directions + (paired * directions).sum(axis=2, keepdims=True) * paired.conj()
+
+    def values(self, directions: Array) -> Array:
+        """Return the contrasts ``(n_dwells, n_directions, 1)``."""
+        if self.contrast is not MAGNITUDE:
+            return inner(directions, self(directions))
+        narrow = directions.astype(self._rows.dtype, copy=False)
+
+        def sums(Z: Array) -> Array:  # Half the work of the field, for every output of a stack.
+            size = np.abs(narrow @ Z)
+            return inner(size, size * size - _MAGNITUDE_SHIFT)
+
+        return self._rows.mean(sums)
+
+    def trace(self) -> Array:
+        """Return ``v_i = sum_j S_ijj`` of real rows, as ``(n_dwells, 1, L)``."""
+        return self._rows.mean(lambda Z: np.einsum("bln,bln->bn", Z, Z)[:, None] @ Z.mT)
+
+    def slice_along(self, vector: Array) -> Array:
+        """Return the matrices ``S(v, ., .)`` of real rows."""
+        narrow = vector.astype(self._rows.dtype, copy=False)
+        return self._rows.mean(lambda Z: (Z * (narrow @ Z)) @ Z.mT)
+
+
+Field = TensorField | RowField

@@ -82,7 +82,8 @@ def make_folds(cv: Any, X: Any, labels: Labels | None, groups: ArrayLike | None)
         by_class = classes is not None and labels is not None and labels.values.ndim == 1
         spans = _class_spans(order, classes if by_class else np.zeros(n_samples), n_splits)
         return [(order[spans != span], order[spans == span]) for span in np.unique(spans)]
-    # Groups that run over many row lengths are first pulses, of windows that may overlap.
-    if groups.dtype.kind in "iuf" and np.ptp(groups) >= n_splits * shape[-1]:
+    distinct, position = np.unique(groups, return_inverse=True)
+    # Numbers that skip, and run over many row lengths, are first pulses: windows may overlap.
+    if groups.dtype.kind in "iuf" and np.ptp(distinct) >= max(n_splits * shape[-1], len(distinct)):
         return blocked_folds(groups, classes, n_splits, gap=shape[-1])
-    return blocked_folds(np.unique(groups, return_inverse=True)[1], classes, n_splits, gap=0)
+    return blocked_folds(position, classes, n_splits, gap=0)

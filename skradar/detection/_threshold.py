@@ -58,7 +58,7 @@ def calibrate(
     if analytic is not None and not _is_refuted(np.sum(negatives > analytic), n_negatives, pfa):
         threshold, source = analytic, "analytic"
     elif pfa * (n_negatives + 1) >= 1 - 1e-9:
-        threshold, source = _order_statistic(negatives, pfa), "empirical"
+        threshold, source = order_statistic(negatives, n_negatives, pfa), "empirical"
     else:
         _check_reach(n_negatives, pfa, was_refuted=analytic is not None)
         threshold, interval = _fit_tail(negatives, pfa)
@@ -82,11 +82,13 @@ def _is_refuted(n_alarms: int, n_negatives: int, pfa: float) -> bool:
     return bool(too_many or bdtr(n_alarms, n_negatives, pfa) < REFUTATION_LEVEL / 2)
 
 
-def _order_statistic(negatives: Array, pfa: float) -> float:
-    """A fresh score exceeds the k-th largest of n with probability k / (n + 1), or less if tied."""
-    n_negatives = len(negatives)
+def order_statistic(negatives: Array, n_negatives: int, pfa: float) -> float:
+    """Return the threshold, given at least the highest ``pfa * (n_negatives + 1) + 1`` scores.
+
+    A fresh score exceeds the k-th largest of n with probability k / (n + 1), or less if tied.
+    """
     rank = float(np.clip(pfa * (n_negatives + 1), 1, n_negatives))
-    upper, lower = n_negatives - int(rank), max(n_negatives - int(rank) - 1, 0)
+    upper, lower = len(negatives) - int(rank), max(len(negatives) - int(rank) - 1, 0)
     ordered = np.partition(negatives, [lower, upper])
     # Below a tied value lies an atom of probability, which the threshold must not let through.
     if np.sum(negatives == ordered[upper]) > 1:

@@ -36,6 +36,12 @@ def label_options(estimator: Any, pos_label: Any, ignore_label: Any) -> dict[str
     }
 
 
+def fitted_target(estimator: Any) -> Any:
+    """Return the label that means target among a fitted estimator's classes."""
+    classes = getattr(final_step(estimator), "classes_", [0, 1])
+    return read_labels(classes, **label_options(estimator, None, None)).classes.tolist()[1]
+
+
 def target_scores(estimator: Any, X: Any, target: Any = 1) -> Array:
     """Score each sample or cell with a fitted estimator, so that larger means ``target``."""
     step = final_step(estimator)

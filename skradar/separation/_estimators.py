@@ -1,8 +1,8 @@
 """Principal skewness analysis and its relatives."""
 
-from skradar._validation import Seed, check_option, check_real, make_generator
+from skradar._validation import Seed, check_option, check_real
 from skradar.separation._separator import Separator
-from skradar.separation._solvers import Method
+from skradar.separation._solvers import ALGORITHMS, MOMENTUM, Method, draw_seed
 
 
 class PPSA(Separator):
@@ -96,7 +96,7 @@ class PPSA(Separator):
         self.verbose = verbose
 
     def _method(self, tol: float, max_iter: int) -> Method:
-        check_option("algorithm", self.algorithm, ("anchored", "orthogonal", "paper"))
+        check_option("algorithm", self.algorithm, ALGORITHMS)
         return Method(self.algorithm, tol, max_iter)
 
 
@@ -125,9 +125,7 @@ class _Deflation(Separator):
         self.verbose = verbose
 
     def _method(self, tol: float, max_iter: int) -> Method:
-        # One seed serves every dwell and every later transform, which therefore repeat.
-        seed = int(make_generator(self.random_state).integers(2**63))
-        return Method("psa", tol, max_iter, seed=seed)
+        return Method("psa", tol, max_iter, seed=draw_seed(self.random_state))
 
 
 class PSA(_Deflation):
@@ -193,7 +191,7 @@ class MPSA(_Deflation):
         *,
         tol: float = 1e-4,
         max_iter: int = 1000,
-        momentum: float = 0.5,
+        momentum: float = MOMENTUM,
         whitening_rank: int | None = None,
         adapt: bool | str = "auto",
         ghost_rate: float | None = 1e-5,

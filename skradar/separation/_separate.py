@@ -17,7 +17,7 @@ from skradar.separation._guard import (
     point_at_rows,
     replace_ghosts,
 )
-from skradar.separation._solvers import Method, random_starts, slice_starts, solve
+from skradar.separation._solvers import ALGORITHMS, Method, random_starts, slice_starts, solve
 from skradar.separation._tensor import packed_moments, unpack
 from skradar.separation._whitening import fit_whitening
 
@@ -201,7 +201,7 @@ def _find_components(
 def _starts(rows: WhitenedRows, field: Field, method: Method) -> Array:
     """Return a full set of orthonormal starts."""
     shape = (rows.n_dwells, rows.rank)
-    if method.name in ("psa", "npsa"):
+    if method.name not in ALGORITHMS:
         return random_starts(shape, method).astype(np.result_type(rows.dtype, np.float64))
     if not rows.is_complex:
         return slice_starts(field, shape, method)

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skradar._validation import Array
+from skradar._validation import Array, Seed, make_generator
 from skradar.separation._contrasts import MAGNITUDE, Field, inner
 from skradar.separation._guard import Guard
 
+ALGORITHMS = ("anchored", "orthogonal", "paper")
+MOMENTUM = 0.5
 _TINY = 1e-150
 # Above the root of one half, so that two orthogonal anchors cannot release to one vector.
 _MIN_ANCHOR_COSINE = 0.8
@@ -47,7 +49,7 @@ class Solution(NamedTuple):
 
 def solve(field: Field, starts: Array, method: Method, guard: Guard | None = None) -> Solution:
     """Run a method from orthonormal starts. It does not wait for what the guard would reject."""
-    if method.name in ("psa", "npsa"):
+    if method.name not in ALGORITHMS:
         return _deflate(field, starts, method, guard)
     if method.name == "paper":
         return _iterate_freely(field, starts, method)
@@ -68,6 +70,11 @@ def slice_starts(field: Field, shape: tuple[int, int], method: Method) -> Array:
     else:
         vector = field.trace()
     return np.linalg.eigh(field.slice_along(vector))[1].mT
+
+
+def draw_seed(random_state: Seed) -> int:
+    """Return one seed to serve every dwell and every later transform, which therefore repeat."""
+    return int(make_generator(random_state).integers(2**63))
 
 
 def random_starts(shape: tuple[int, int], method: Method) -> Array:

@@ -1,0 +1,149 @@
+"""Eigenpairs of a symmetric tensor of order three."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from skradar._validation import (
+    Array,
+    Seed,
+    as_numeric,
+    check_data,
+    check_finite,
+    check_integer,
+    check_option,
+    check_real,
+)
+from skradar.separation._contrasts import TensorField
+from skradar.separation._homotopy import all_eigenpairs
+from skradar.separation._solvers import (
+    ALGORITHMS,
+    MOMENTUM,
+    Method,
+    draw_seed,
+    random_starts,
+    slice_starts,
+    solve,
+)
+
+
+def tensor_eigenpairs(
+    S: ArrayLike,
+    method: str = "ppsa",
+    *,
+    algorithm: str = "anchored",
+    starts: ArrayLike | None = None,
+    tol: float = 1e-8,
+    max_iter: int = 1000,
+    random_state: Seed = None,
+) -> tuple[Array, Array]:
+    """Find unit vectors u with ``S(u, u) = value * u``, for a real symmetric tensor S.
+
+    Parameters
+    ----------
+    S : array-like of shape (L, L, L)
+        For example the output of `coskewness`.
+    method : {"ppsa", "psa", "npsa", "mpsa", "all"}, default="ppsa"
+        The first four return L vectors, as the estimators of those names do. Those are not all
+        exact: deflation bends every vector after the first, and PPSA returns an orthogonal
+        anchor where no eigenvector is near it. "all" returns every real eigenpair, saddles
+        included, for L up to 10. It counts all ``2^L - 1`` complex ones to certify that none
+        is missing, and refuses a degenerate tensor, for which it cannot.
+    algorithm : {"anchored", "orthogonal", "paper"}, default="anchored"
+        The form of "ppsa": see `PPSA`.
+    starts : array-like of shape (L, n_vectors), default=None
+        Starting vectors in columns, at most L, in place of the method's own.
+    tol : float, default=1e-8
+        The angle in radians between a vector and its fixed-point image at which it stops.
+    max_iter : int, default=1000
+        The most steps that a vector takes.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the starts of "psa", "npsa" and "mpsa".
+
+    Returns
+    -------
+    values : ndarray of shape (n_vectors,)
+        ``S(u, u, u)``, descending. Each vector's sign is chosen to make it non-negative.
+    vectors : ndarray of shape (L, n_vectors)
+
+    Examples
+    --------
+    >>> from skradar import tensor_eigenpairs
+    >>> S = [[[2, -1], [-1, 0.8]], [[-1, 0.8], [0.8, 0.3]]]
+    >>> values, vectors = tensor_eigenpairs(S)
+    >>> vectors.T.round(4)
+    array([[ 0.8812, -0.4727],
+           [ 0.3757,  0.9268]])
+    >>> tensor_eigenpairs(S, "all")[0].round(4)
+    array([2.9108, 0.7268, 0.5995])
+    """
+    check_option("method", method, ("ppsa", "psa", "npsa", "mpsa", "all"))
+    check_option("algorithm", algorithm, ALGORITHMS)
+    solver = Method(
+        {"ppsa": algorithm, "mpsa": "psa"}.get(method, method),
+        check_real("tol", tol, 0.0, 1.0),
+        check_integer("max_iter", max_iter),
+        momentum=MOMENTUM if method == "mpsa" else 0.0,
+        seed=draw_seed(random_state),
+    )
+    tensor, scale = _check_tensor(S)
+    values, vectors = (
+        all_eigenpairs(tensor) if method == "all" else _iterate(tensor, solver, starts)
+    )
+    order = np.argsort(-np.abs(values), kind="stable")
+    return scale * np.abs(values[order]), vectors[order].T * np.copysign(1, values[order])
+
+
+def _check_tensor(S: ArrayLike) -> tuple[Array, float]:
+    """Return the tensor divided by its largest entry, and that entry's size."""
+    tensor = as_numeric(S, name="S")
+    if (
+        tensor.ndim != 3
+        or len(set(tensor.shape)) > 1
+        or not tensor.size
+        or tensor.dtype.kind == "c"
+    ):
+        raise ValueError(
+            f"S must be a real tensor of shape (L, L, L), but is {tensor.dtype} of shape "
+            f"{tensor.shape}: make one from whitened rows with coskewness."
+        )
+    check_finite(tensor, name="S")
+    scale = float(np.abs(tensor).max()) or 1.0
+    tensor = tensor.astype(np.float64, order="C") / scale
+    if max(np.abs(tensor - tensor.swapaxes(0, axis)).max() for axis in (1, 2)) > 1e-5:
+        raise ValueError("S is not symmetric: average it over the six orders of its axes.")
+    return tensor, scale
+
+
+def _iterate(tensor: Array, solver: Method, starts: ArrayLike | None) -> tuple[Array, Array]:
+    field, size = TensorField(tensor[None]), len(tensor)
+    if starts is not None:
+        directions = _check_starts(starts, size)
+    elif solver.name in ALGORITHMS:
+        directions = slice_starts(field, (1, size), solver)
+    else:
+        directions = random_starts((1, size), solver)
+    solution = solve(field, directions, solver)
+    if not solution.converged[0]:
+        warnings.warn(
+            f"tensor_eigenpairs did not converge within max_iter={solver.max_iter}: raise "
+            "max_iter or tol, or use a damped method ('ppsa' or 'mpsa').",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return field.values(solution.directions)[0, :, 0], solution.directions[0]
+
+
+def _check_starts(starts: ArrayLike, size: int) -> Array:
+    columns = check_data(
+        starts, ["samples"], name="starts", caller="tensor_eigenpairs", allow_complex=False
+    ).astype(np.float64)
+    lengths = np.hypot.reduce(np.abs(columns), axis=0)
+    if len(columns) != size or columns.shape[1] > size or not lengths.all():
+        raise ValueError(
+            f"starts has shape {columns.shape}: pass at most {size} non-zero columns of "
+            f"length {size}."
+        )
+    return (columns / lengths).T[None]

@@ -1,10 +1,10 @@
 """Squared distances from query matrices to a reference set, under either metric."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 from pyriemann.geometry.base import invsqrtm
 
 from skradar._parallel import block_slices
@@ -16,10 +16,12 @@ from skradar.spd._geometry import (
     log_vectors,
     map_matrices,
 )
+from skradar.spd._sharing import is_lent, shared
 
 METRICS = ("logeuclid", "riemann")
 # Distances are held for blocks of queries of about this many pairs, never for all pairs.
 BLOCK_PAIRS = 2**22
+MAX_SHARED_PAIRS = 2**24
 
 
 class Points(NamedTuple):
@@ -47,22 +49,19 @@ def _whitened_log_vectors(whitener: Array, matrices: Array, first: int) -> Array
 
 
 def to_points(
-    matrices: Array,
-    metric: str,
-    chart: Chart | None = None,
-    dtype: DTypeLike | None = None,
-    **options: Any,
+    matrices: Array, metric: str, chart: Chart | None = None, **options: Any
 ) -> tuple[Points, Chart]:
-    """Take one logarithm of each matrix, in ``chart`` or in a new one centred on them."""
+    """Take each matrix's logarithm, in ``chart`` or a new one. ``options`` go to `map_matrices`."""
     if metric == "logeuclid":
         whitener, kept = None, None
-        vectors = map_matrices(log_vectors, matrices, dtype=dtype, **options)
+        vectors = map_matrices(log_vectors, matrices, **options)
     else:
         check_definite(matrices)
         kept = matrices.astype(np.result_type(matrices, np.float64))
         # Whitening changes no affine-invariant distance, and tightens the log-Euclidean bound.
         whitener = chart.whitener if chart else invsqrtm(_mean_shape(kept))
         vectors = map_matrices(partial(_whitened_log_vectors, whitener), kept, **options)
+    # Centring keeps products of the vectors accurate, even in single precision.
     chart = chart or Chart(vectors.mean(axis=0), whitener)
     vectors -= chart.centre
     return Points(vectors, np.vecdot(vectors, vectors), kept), chart
@@ -85,6 +84,18 @@ def squared_distances(queries: Points, references: Points) -> Array:
     distances += references.squared_norms
     distances += queries.squared_norms[:, None]
     return np.maximum(distances, 0, out=distances)
+
+
+def shared_distances(
+    X: Any, key: Hashable, queries: Points, references: Points, n_pairs: int
+) -> Array | None:
+    """Return a block of distances that a search keeps, or None where the worker measures it.
+
+    A search keeps the blocks of an array X that it lends, if all together hold few ``n_pairs``.
+    """
+    if not is_lent(X) or n_pairs > MAX_SHARED_PAIRS:
+        return None
+    return shared(X, ("distances", key), lambda: squared_distances(queries, references))
 
 
 def refine_to_affine(bounds: Array, queries: Array, references: Array, k: int) -> Array:

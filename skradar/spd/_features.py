@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
 
 from skradar._base import StatelessTransformer
 from skradar._validation import Array
-from skradar.spd._geometry import log_vectors, map_matrices, validate_matrices
+from skradar.spd._base import MatrixEstimator
+from skradar.spd._geometry import log_vectors, map_matrices
 
 
-class LogEuclideanFeatures(StatelessTransformer):
+class LogEuclideanFeatures(StatelessTransformer, MatrixEstimator):
     """Turn SPD matrices into vectors whose Euclidean distance is the log-Euclidean one.
 
     A vector is the upper triangle of the matrix logarithm, with entries off the diagonal times
@@ -40,17 +40,13 @@ class LogEuclideanFeatures(StatelessTransformer):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Record the size of matrices X, (n_samples, d, d). Nothing is learnt."""
-        self._is_complex = validate_matrices(self, X, reset=True).dtype.kind == "c"
+        self._is_complex = self._validate(X, reset=True).dtype.kind == "c"
         return self
 
     def transform(self, X: ArrayLike) -> Array:
         """Return float64 vectors, (n_samples, n_coordinates), of matrices (n_samples, d, d)."""
-        return map_matrices(
-            log_vectors,
-            validate_matrices(self, X, reset=False),
-            n_jobs=self.n_jobs,
-            progress="LogEuclideanFeatures" if self.verbose else None,
-        )
+        matrices = self._validate(X, reset=False)
+        return map_matrices(log_vectors, matrices, **self._options("logarithms"))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name each coordinate by its row and column, such as ``log_0_1``."""
@@ -61,9 +57,3 @@ class LogEuclideanFeatures(StatelessTransformer):
         if self._is_complex:
             names += [f"log_{row}_{column}_imag" for row, column in entries if row < column]
         return np.array(names, dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        return tags

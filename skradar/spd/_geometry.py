@@ -5,26 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import BaseEstimator
+from numpy.typing import DTypeLike
 
 from skradar._parallel import block_slices, run_tasks
-from skradar._validation import Array, validate_input
+from skradar._validation import Array
 
 # Matrices are worked on in blocks of about this many entries, which stay in the cache.
 BLOCK_ENTRIES = 2**17
 ASYMMETRY_TOLERANCE = 1e-5
-
-
-def validate_matrices(estimator: BaseEstimator, X: ArrayLike, *, reset: bool) -> Array:
-    """Return X as finite square matrices, (n_samples, d, d)."""
-    matrices = validate_input(estimator, X, ["matrices"], reset=reset)
-    if matrices.shape[1] != matrices.shape[2]:
-        raise ValueError(
-            f"{type(estimator).__name__} expects square matrices (n_samples, d, d), but X has "
-            f"shape {matrices.shape}. DenseSIFTCovariance turns images or series into them."
-        )
-    return matrices
 
 
 def adjoint(matrices: Array) -> Array:
@@ -106,6 +94,22 @@ def to_vectors(matrices: Array) -> Array:
     vectors = numbers.take(positions, axis=1)
     vectors *= weights.astype(vectors.dtype)
     return vectors
+
+
+def to_matrices(vectors: Array, d: int) -> Array:
+    """Undo `to_vectors`. More than d (d + 1) / 2 coordinates mean Hermitian matrices."""
+    rows, columns = np.triu_indices(d)
+    is_complex = vectors.shape[1] > len(rows)
+    scaled = vectors / _layout(d, is_complex)[1].astype(vectors.dtype)
+    source = np.empty((d, d), np.intp)
+    source[rows, columns] = source[columns, rows] = np.arange(len(rows))
+    matrices = scaled.take(source, axis=1)
+    if is_complex:
+        rows, columns = np.triu_indices(d, 1)
+        matrices = matrices + 0j
+        matrices.imag[:, rows, columns] = scaled[:, -len(rows) :]
+        matrices.imag[:, columns, rows] = -scaled[:, -len(rows) :]
+    return matrices
 
 
 def log_vectors(matrices: Array, first: int = 0) -> Array:

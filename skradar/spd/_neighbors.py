@@ -1,31 +1,28 @@
 """Nearest-neighbour classification of SPD matrices."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._parallel import run_tasks
 from skradar._validation import Array, check_integer, check_option
+from skradar.spd._base import MatrixEstimator
 from skradar.spd._distances import (
-    BLOCK_PAIRS,
     METRICS,
     Chart,
     Points,
     query_blocks,
     refine_to_affine,
+    shared_distances,
     squared_distances,
     to_points,
 )
-from skradar.spd._geometry import validate_matrices
-from skradar.spd._labels import encode_labels
-from skradar.spd._sharing import is_lent, shared
+from skradar.spd._sharing import shared
 
 
 class References:
@@ -61,7 +58,7 @@ def count_votes(
     return votes, np.column_stack([np.sqrt(to_class).mean(axis=1) for to_class in nearest])
 
 
-class LogEuclideanKNN(ClassifierMixin, BaseEstimator):
+class LogEuclideanKNN(ClassifierMixin, MatrixEstimator):
     """Classify SPD or Hermitian matrices by a vote of their nearest neighbours.
 
     Each matrix's logarithm is taken once. A tied vote, or a tie for the last place among the
@@ -113,8 +110,8 @@ class LogEuclideanKNN(ClassifierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Store matrices X, (n_samples, d, d), with their labels y, (n_samples,)."""
         check_option("metric", self.metric, METRICS)
-        matrices = validate_matrices(self, X, reset=True)
-        classes, codes = encode_labels(y, len(matrices), type(self).__name__)
+        matrices = self._validate(X, reset=True)
+        classes, codes = self._encode(y, len(matrices))
         self._check_n_neighbors(len(matrices))
 
         def make_references() -> References:
@@ -154,7 +151,7 @@ class LogEuclideanKNN(ClassifierMixin, BaseEstimator):
     def _vote(self, X: ArrayLike) -> tuple[Array, Array]:
         check_is_fitted(self)
         self._check_n_neighbors(self.n_samples_fit_)
-        matrices = validate_matrices(self, X, reset=False)
+        matrices = self._validate(X, reset=False)
         references = self._references
         if references.is_complex:
             matrices = matrices.astype(np.result_type(matrices, np.complex64), copy=False)
@@ -167,13 +164,12 @@ class LogEuclideanKNN(ClassifierMixin, BaseEstimator):
             lambda: to_points(matrices, metric, references.chart, **self._options("logarithms")),
         )
         blocks = query_blocks(len(matrices), self.n_samples_fit_)
-        keep = is_lent(X) and len(matrices) * self.n_samples_fit_ <= 4 * BLOCK_PAIRS
+        n_pairs = len(matrices) * self.n_samples_fit_
 
         def tasks() -> Iterator[tuple[Any, ...]]:
             for block in blocks:
-                points = queries.select(block)
-                measure = partial(squared_distances, points, references.points)
-                distances = shared(X, (references, block.start), measure) if keep else None
+                points, key = queries.select(block), (references, block.start)
+                distances = shared_distances(X, key, points, references.points, n_pairs)
                 yield points, references, self.n_neighbors, distances
 
         results = run_tasks(count_votes, tasks(), len(blocks), **self._options("votes"))
@@ -186,13 +182,3 @@ class LogEuclideanKNN(ClassifierMixin, BaseEstimator):
                 f"n_neighbors={self.n_neighbors} exceeds the training set's n_samples={n_samples}: "
                 "lower it, or fit on more matrices."
             )
-
-    def _options(self, stage: str) -> dict[str, Any]:
-        progress = f"LogEuclideanKNN {stage}" if self.verbose else None
-        return {"n_jobs": self.n_jobs, "progress": progress}
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        return tags

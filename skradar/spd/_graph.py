@@ -1,0 +1,93 @@
+"""The signed neighbour graph that the reduction embeds."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skradar._parallel import block_slices, run_tasks
+from skradar._validation import Array
+from skradar.spd._distances import Points, refine_to_affine, shared_distances, squared_distances
+
+# Distances are measured one square tile of the upper triangle at a time.
+TILE = 1024
+
+Neighbors = tuple[Array, Array]  # Squared distances and sample numbers, each (n, k).
+
+
+def _smallest(distances: Array, samples: Array, k: int) -> Neighbors:
+    """Keep the k smallest distances of each row, with their sample numbers."""
+    samples = np.broadcast_to(samples, distances.shape)
+    if k >= distances.shape[1]:
+        return distances, samples
+    kept = np.argpartition(distances, max(k - 1, 0), axis=1)[:, :k]
+    return np.take_along_axis(distances, kept, 1), np.take_along_axis(samples, kept, 1)
+
+
+def _tile_neighbors(
+    tiles: tuple[slice, slice],
+    points: tuple[Points, Points],
+    codes: Array,
+    counts: tuple[int, int],
+    distances: Array | None,
+) -> list[tuple[int, slice, Neighbors]]:
+    """Return (0 within or 1 between classes, rows, their neighbours) for both sides of a tile."""
+    if distances is None:
+        distances = squared_distances(*points)
+    found = []
+    for side in range(1 if tiles[0] == tiles[1] else 2):
+        rows, columns = tiles[side], tiles[1 - side]
+        queries, references = points[side].matrices, points[1 - side].matrices
+        distances = np.ascontiguousarray(distances.T) if side else distances
+        same = codes[rows, None] == codes[columns]
+        for kind, k in enumerate(counts):
+            eligible = np.where(~same if kind else same, distances, np.inf)
+            if rows == columns:
+                np.fill_diagonal(eligible, np.inf)
+            if queries is not None and references is not None and k:
+                eligible = refine_to_affine(eligible, queries, references, k)
+            found.append((kind, rows, _smallest(eligible, np.r_[columns], k)))
+    return found
+
+
+def _adjacency(distances: Array, samples: Array) -> csr_array:
+    """Join two samples when either is among the other's neighbours."""
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    shape = (len(distances),) * 2
+    directed = csr_array((np.ones(len(rows)), (rows, samples[rows, ranks])), shape=shape)
+    return directed.maximum(directed.T)
+
+
+def affinity_graph(
+    X: Any, points: Points, codes: Array, counts: tuple[int, int], balance: bool, **options: Any
+) -> csr_array:
+    """Return the within-class graph less the between-class graph, sparse (n, n).
+
+    ``counts`` are the neighbours in each, ``X`` is the array that ``points`` came from, and
+    ``options`` go to `run_tasks`.
+    """
+    n = len(codes)
+    counts = min(counts[0], n), min(counts[1], n)
+    pairs = list(combinations_with_replacement(block_slices(n, TILE), 2))
+
+    def tasks() -> Iterator[tuple[Any, ...]]:
+        for rows, columns in pairs:
+            sides = points.select(rows), points.select(columns)
+            key = "graph", points.matrices is None, rows.start, columns.start
+            yield (rows, columns), sides, codes, counts, shared_distances(X, key, *sides, n * n)
+
+    nearest = [(np.full((n, k), np.inf), np.zeros((n, k), np.intp)) for k in counts]
+    for found in run_tasks(_tile_neighbors, tasks(), len(pairs), **options):
+        for kind, rows, (new_distances, new_samples) in found:
+            distances, samples = nearest[kind]
+            distances[rows], samples[rows] = _smallest(
+                np.hstack([distances[rows], new_distances]),
+                np.hstack([samples[rows], new_samples]),
+                counts[kind],
+            )
+    within, between = (_adjacency(*neighbors) for neighbors in nearest)
+    if balance and within.nnz and between.nnz:
+        between = between * (within.nnz / between.nnz)
+    return within - between

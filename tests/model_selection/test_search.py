@@ -1,0 +1,223 @@
+import pickle
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from skradar import (
+    DenseSIFTCovariance,
+    LogEuclideanKNN,
+    PipelineSearchCV,
+    SPDGraphEmbeddingDR,
+    Spectrogram,
+)
+from skradar.datasets import make_labelled_series
+from skradar.metrics import make_auc_scorer, make_pd_scorer
+from skradar.spd import _covariance, _distances, _geometry, _graph, _neighbors, _reduction
+
+GRID = {
+    "dr__n_components": [3, 6],
+    "dr__n_neighbors_within": [4, 8],
+    "dr__n_neighbors_between": [2, 4],
+    "knn__n_neighbors": [1, 4, 9],
+}
+
+
+def spd_pipeline():
+    cov = DenseSIFTCovariance(spectrogram=Spectrogram(window_length=32, shape=(48, 48)))
+    return Pipeline([("cov", cov), ("dr", SPDGraphEmbeddingDR()), ("knn", LogEuclideanKNN())])
+
+
+@pytest.fixture(scope="module")
+def series():
+    return make_labelled_series(15, 15, 256, target="fixed", snr_db=-6.0, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def matrices():
+    y = np.arange(60) % 2
+    samples = np.random.default_rng(0).normal(size=(60, 8, 30))
+    samples[y == 1, 0] *= 1.4
+    return samples @ samples.mT, y
+
+
+@pytest.fixture(scope="module")
+def table():
+    return make_classification(90, 6, n_informative=4, flip_y=0.1, random_state=0)
+
+
+def assert_same_search(estimator, grid, X, y, fit_params=None, **options):
+    fast, plain = (
+        search(estimator, grid, **{"cv": 3, **options}).fit(X, y, **(fit_params or {}))
+        for search in (PipelineSearchCV, GridSearchCV)
+    )
+    assert set(fast.cv_results_) == set(plain.cv_results_)
+    for key, expected in plain.cv_results_.items():
+        if key.startswith("param"):
+            assert list(map(str, fast.cv_results_[key])) == list(map(str, expected))
+        elif key.startswith(("mean", "std")) and not key.endswith("_time"):
+            assert_allclose(fast.cv_results_[key], expected, rtol=1e-14, atol=1e-15)
+        elif not key.endswith("_time"):
+            assert_array_equal(fast.cv_results_[key], expected)
+    for name in "best_index_", "best_score_", "best_params_", "n_splits_", "multimetric_":
+        assert getattr(fast, name, None) == getattr(plain, name, None)
+    if options.get("refit", True):
+        assert_array_equal(fast.decision_function(X), plain.decision_function(X))
+        assert fast.score(X, y) == plain.score(X, y)
+        assert repr(fast.best_estimator_) == repr(plain.best_estimator_)
+    return fast
+
+
+def margin(estimator, X, y):
+    """A score that any change in any sample's decision value moves."""
+    return estimator.decision_function(X) @ (2 * y - 1)
+
+
+def test_raw_series_score_exactly_as_in_the_plain_search(series):
+    grid = {"cov__step": [2, 4], "dr__n_components": [4], "knn__n_neighbors": [1, 5]}
+    search = assert_same_search(spd_pipeline(), grid, *series, scoring=margin, cv=2)
+    assert_array_equal(
+        pickle.loads(pickle.dumps(search)).predict(series[0]), search.predict(series[0])
+    )
+
+
+def test_the_whole_grid_scores_exactly_as_in_the_plain_search(matrices):
+    assert_same_search(spd_pipeline()[1:], GRID, *matrices, scoring=margin)
+
+
+def test_both_metrics_and_a_skipped_reduction_are_kept_apart(matrices):
+    grid = [
+        {"dr__metric": ["logeuclid", "riemann"], "knn__metric": ["logeuclid", "riemann"]},
+        {"dr": ["passthrough"], "knn__metric": ["logeuclid", "riemann"]},
+    ]
+    pipeline = spd_pipeline()[1:].set_params(
+        dr__n_components=2, dr__n_neighbors_within=3, dr__n_neighbors_between=2, dr__tol=1e-2
+    )
+    assert_same_search(pipeline, grid, *matrices, scoring=margin, cv=2)
+
+
+def test_no_shared_work_is_done_twice(series, monkeypatch):
+    counts = Counter()
+
+    def count(module, name, measure):
+        function = getattr(module, name)
+
+        def counted(*args, **kwargs):
+            counts.update(measure(*args))
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(module, name, counted)
+
+    count(_covariance, "sift_covariances", lambda X: {"features": len(X)})
+    count(_geometry, "logarithms", lambda X, _: {f"logs {X.shape[-1]}": len(X)})
+    count(_reduction, "eigenvector_steps", lambda *_: {"reductions": 1})
+    for module in _distances, _graph, _neighbors:
+        count(module, "squared_distances", lambda *_: {"distances": 1})
+    n, n_folds, n_reductions = len(series[1]), 3, 8
+    best = PipelineSearchCV(spd_pipeline(), GRID, cv=n_folds).fit(*series).best_params_
+    expected = Counter(
+        {
+            "features": n,
+            "logs 128": n * (n_folds - 1) + n,
+            "logs 3": n * n_folds * n_reductions // 2,
+            "logs 6": n * n_folds * n_reductions // 2,
+            "reductions": n_folds * n_reductions + 1,
+            "distances": n_folds * (1 + n_reductions) + 1,
+        }
+    )
+    expected[f"logs {best['dr__n_components']}"] += n
+    assert counts == expected
+
+
+def test_data_changed_in_place_between_searches_is_seen(matrices):
+    X, y = matrices[0].copy(), matrices[1]
+    search = PipelineSearchCV(spd_pipeline()[1:], {"dr__n_components": [2]}, scoring=margin, cv=2)
+    before = search.fit(X, y).best_score_
+    assert X.flags.writeable
+    X[y == 1] *= 50
+    assert search.fit(X, y).best_score_ == clone(search).fit(X.copy(), y).best_score_ > before
+
+
+def test_workers_change_no_score(matrices):
+    one, two = (
+        PipelineSearchCV(spd_pipeline()[1:], GRID, scoring=margin, cv=3, n_jobs=n_jobs)
+        .fit(*matrices)
+        .cv_results_["mean_test_score"]
+        for n_jobs in (1, 2)
+    )
+    assert_allclose(one, two, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": {"pd": make_pd_scorer(0.2), "auc": make_auc_scorer()}, "refit": "auc"},
+        {"scoring": ["accuracy", "roc_auc"], "refit": False, "return_train_score": True},
+        {"refit": lambda results: 1},
+        {"scoring": lambda model, X, y: model["pca"].explained_variance_[0] + X.shape[1]},
+    ],
+)
+def test_scoring_and_refit_options(table, options):
+    pipeline = make_pipeline(StandardScaler(), PCA(), LogisticRegression())
+    grid = {"pca__n_components": np.array([1, 3]), "logisticregression__C": [0.01, 1]}
+    assert_same_search(pipeline, grid, *table, **options)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_reach_the_splitter(matrices, routing):
+    groups = {"groups": np.arange(60) // 10}
+    with config_context(enable_metadata_routing=routing):
+        grid = {"dr__n_components": [2, 3]}
+        assert_same_search(spd_pipeline()[1:], grid, *matrices, groups, cv=GroupKFold(3))
+
+
+def test_fit_parameters_and_bare_estimators_are_searched_too(table):
+    weights = {"logisticregression__sample_weight": np.arange(90.0)}
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    assert_same_search(pipeline, {"logisticregression__C": [0.01, 1]}, *table, weights)
+    assert_same_search(LogisticRegression(), {"C": [0.01, 1]}, *table)
+
+
+def test_steps_that_write_to_their_input_or_mix_rows_see_only_their_own_fold(table):
+    def shift(X, by):
+        X += by * X.mean(axis=0)
+        return X
+
+    pipeline = make_pipeline(FunctionTransformer(shift), LogisticRegression())
+    grid = {"functiontransformer__kw_args": [{"by": 1}, {"by": 5}]}
+    assert_same_search(pipeline, grid, *table, scoring=margin, refit=False)
+
+
+def test_tables_keep_their_column_names(table):
+    X = pd.DataFrame(table[0], columns=list("abcdef"))
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    search = assert_same_search(pipeline, {"standardscaler__with_std": [True, False]}, X, table[1])
+    assert list(search.feature_names_in_) == list("abcdef")
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+def test_failed_candidates_score_nan_and_rank_last(series):
+    grid = {"cov__step": [0, 4], "dr__n_components": [2, 500]}
+    with pytest.warns(FitFailedWarning, match="6 fits failed"):
+        assert_same_search(spd_pipeline(), grid, *series, cv=2)
+    with pytest.raises(ValueError, match="step must be"):
+        PipelineSearchCV(spd_pipeline(), grid, error_score="raise").fit(*series)
+    with pytest.raises(ValueError, match="All the 2 fits failed"):
+        PipelineSearchCV(spd_pipeline(), {"cov__step": [0]}, cv=2).fit(*series)
+
+
+def test_several_metrics_need_a_refit_metric(table):
+    search = PipelineSearchCV(make_pipeline(LogisticRegression()), {}, scoring=["accuracy", "f1"])
+    with pytest.raises(ValueError, match="refit must be one of"):
+        search.fit(*table)

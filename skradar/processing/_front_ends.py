@@ -80,7 +80,7 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Learn from series X, (n_samples, n_pulses): from its negatives, or all of it without y."""
+        """Learn from the negatives of series X, (n_samples, n_pulses), or all rows without y."""
         if check_integer("window_length", self.window_length, 8) % 2:
             raise ValueError(f"window_length must be even, but is {self.window_length}.")
         series = self._validate(X, reset=True)

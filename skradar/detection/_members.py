@@ -1,0 +1,158 @@
+"""The members of a fusion: the default ones, and how any are fitted and scored together."""
+
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from sklearn.base import clone
+from sklearn.neighbors import NearestCentroid
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from skradar._labels import Labels
+from skradar._parallel import run_tasks
+from skradar._validation import Array, check_data
+from skradar.detection._base import BaseDetector
+from skradar.detection._folds import Folds
+from skradar.detection._out_of_fold import fit_out_of_fold
+from skradar.detection._series import (
+    ChirpDetector,
+    DopplerDetector,
+    EnergyDetector,
+    SeriesDetector,
+    TrackDetector,
+)
+from skradar.metrics._scorers import final_step, target_scores
+from skradar.processing._front_ends import ClutterWhitener
+from skradar.spd._covariance import DenseSIFTCovariance
+from skradar.spd._features import LogEuclideanFeatures
+
+# Below this, a row is too short to show its own clutter spectrum, or a spectrogram its line.
+MIN_WHITENED_PULSES = 32
+MIN_SPD_PULSES = 128
+
+
+def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> dict[str, Any]:
+    """Return the default members that rows of this length allow. Windows shrink with the rows."""
+    members: dict[str, Any] = {"energy": EnergyDetector()}
+    if n_pulses < MIN_WHITENED_PULSES:
+        return members | {"tone": DopplerDetector(n_reference=None), "chirp": ChirpDetector()}
+    window = min(64, n_pulses // 8 * 2)
+    quick, fine = (ClutterWhitener(window_length=length) for length in (window, 2 * window))
+    members |= {
+        "tone": make_pipeline(quick, DopplerDetector(n_reference=None)),
+        "chirp": make_pipeline(quick, ChirpDetector()),
+        "quick_track": make_pipeline(quick, TrackDetector(window_length=2 * window)),
+        "slow_track": make_pipeline(fine, TrackDetector(window_length=4 * window)),
+    }
+    if has_targets and n_pulses >= MIN_SPD_PULSES:
+        # The nearer log-Euclidean class mean detects as well as a vote of neighbours, and its
+        # cost does not grow with the training set.
+        members["spd"] = make_pipeline(
+            DenseSIFTCovariance(n_jobs=n_jobs),
+            LogEuclideanFeatures(n_jobs=n_jobs),
+            NearestCentroid(),
+        )
+    return members
+
+
+class Learner(NamedTuple):
+    """A fitted member of any kind."""
+
+    name: str
+    model: Any
+
+    def scores(self, X: Array) -> dict[str, Array]:
+        """Return its scores of X, by name."""
+        return {self.name: target_scores(self.model, X)}
+
+
+class Bank(NamedTuple):
+    """Fixed statistics behind one front end, which runs once for all of them."""
+
+    front_end: Pipeline | None
+    detectors: dict[str, SeriesDetector]
+
+    def fitted(self, X: Array, y: Array) -> "Bank":
+        """Return a copy with its front end fitted. The statistics have nothing to learn."""
+        return (
+            self
+            if self.front_end is None
+            else self._replace(front_end=clone(self.front_end).fit(X, y))
+        )
+
+    def scores(self, X: Array) -> dict[str, Array]:
+        """Return each statistic of X, by name."""
+        rows = X if self.front_end is None else self.front_end.transform(X)
+        rows = check_data(rows, ["series"], caller="A series detector")
+        return {name: detector._statistic(rows) for name, detector in self.detectors.items()}
+
+
+def _sort_members(members: dict[str, Any]) -> tuple[list[Bank], dict[str, Any]]:
+    """Gather the fixed statistics by front end, and return the other members as they are."""
+    banks: dict[str | None, Bank] = {}
+    others = {}
+    for name, original in members.items():
+        member = clone(original)
+        steps = member.steps if isinstance(member, Pipeline) else [(name, member)]
+        if isinstance(steps[-1][1], SeriesDetector):
+            front_end = Pipeline(steps[:-1]) if len(steps) > 1 else None
+            bank = banks.setdefault(joblib.hash(front_end), Bank(front_end, {}))
+            bank.detectors[name] = steps[-1][1]
+        else:
+            others[name] = member
+    return list(banks.values()), others
+
+
+def _score_fold(
+    banks: list[Bank], X: Array, labels: Labels, train: Array, test: Array
+) -> dict[str, Array]:
+    train = train[labels.counts[train]]
+    X_train, X_test = X[train], X[test]
+    fitted = [bank.fitted(X_train, labels.values[train]) for bank in banks]
+    return {name: score for bank in fitted for name, score in bank.scores(X_test).items()}
+
+
+def fit_members(
+    members: dict[str, Any],
+    X: Array,
+    labels: Labels,
+    folds: Folds,
+    groups: Any,
+    *,
+    pfa: float,
+    n_jobs: int | None,
+    verbose: bool,
+) -> tuple[list[Bank | Learner], Array]:
+    """Return the members fitted on all of X, and out-of-fold scores (..., n_members).
+
+    ``labels`` are 1 for targets and 0 for negatives. A sample that no fold tests gets NaN.
+    """
+    banks, others = _sort_members(members)
+    fitted: list[Bank | Learner] = []
+    scores = {name: np.full(labels.values.shape, np.nan) for name in members}
+    if banks:
+        check_data(X, ["series"], caller="A series detector", finite=False, keep_integers=True)
+        fitted += [bank.fitted(X[labels.counts], labels.values[labels.counts]) for bank in banks]
+        tasks = ((banks, X, labels, train, test) for train, test in folds)
+        progress = "FusionDetector folds" if verbose else None
+        parts = run_tasks(_score_fold, tasks, len(folds), n_jobs=n_jobs, progress=progress)
+        for part, (_, test) in zip(parts, folds, strict=True):
+            for name, score in part.items():
+                scores[name][test] = score
+    for name, member in others.items():
+        if isinstance(step := final_step(member), BaseDetector):
+            # Its own threshold goes unused, so it must not ask for more negatives than ours.
+            step.set_params(pfa=pfa)
+        progress = f"FusionDetector folds of {name}" if verbose else None
+        model, scores[name] = fit_out_of_fold(
+            member, X, labels, folds, groups, n_jobs=n_jobs, progress=progress
+        )
+        fitted.append(Learner(name, model))
+    return fitted, np.stack(list(scores.values()), axis=-1)
+
+
+def score_members(X: Array, fitted: list[Bank | Learner], names: list[str], offset: Any) -> Array:
+    """Return the scores (..., n_members) of ``X - offset``, in the order of ``names``."""
+    rows = X - offset if offset else X
+    scores = {name: score for member in fitted for name, score in member.scores(rows).items()}
+    return np.stack([scores[name] for name in names], axis=-1)

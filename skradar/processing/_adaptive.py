@@ -1,68 +1,95 @@
 """Steered filters that learn the interference from a dwell's other cells."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from skradar._validation import Array, as_numeric, check_finite, check_integer, check_real
-from skradar.processing._dwell_step import Kernel, in_precision_of
-from skradar.processing._leave_out import (
-    MAX_GUARD,
-    check_size,
-    leave_out_blocks,
-    loaded_energies,
-    principal_axes,
-    training_counts,
+from skradar._validation import (
+    Array,
+    as_numeric,
+    check_finite,
+    check_integer,
+    check_option,
+    check_real,
 )
+from skradar.processing._covariance import Covariance, check_size
+from skradar.processing._dwell_step import Kernel, in_precision_of
+from skradar.processing._leave_out import MAX_GUARD, guard_windows, leave_out_blocks, train
 from skradar.processing._steering import SteeredStep, steering_vectors
 
 
-def adaptive_matched_filter(stack: Array, steering: Array, loading: float, n_guard: int) -> Array:
-    """Return s' R^-1 x / sqrt(s' R^-1 s) for each cell x and each row s of ``steering``.
+def _filter_gains(covariance: Covariance, steering: Array, loading: float) -> tuple[Array, ...]:
+    """Return the whitened steering vectors, s' R^-1 s, and the share of it that is output power.
+
+    Loading makes s' R^-1 s overstate the output's power, by a factor that differs between
+    filters. The share undoes that, so that one threshold serves them all.
+    """
+    added = covariance.added(loading)
+    loaded = covariance.energies + added
+    along_axes = steering @ covariance.axes
+    power = along_axes.real**2 + along_axes.imag**2
+    # With fewer cells than columns, the directions that no cell has hold only the loading.
+    unseen = np.vecdot(steering, steering).real[:, None] - power.sum(axis=2, keepdims=True)
+    unseen = np.maximum(unseen, 0.0) * (power.shape[2] < steering.shape[1]) / added
+    gain = power @ (1 / loaded).mT + unseen
+    noise = covariance.added(1.0)
+    clutter = np.arange(power.shape[2]) < covariance.rank
+    likely = np.where(clutter, covariance.energies, noise) if loading else loaded
+    output_power = power @ (likely / loaded**2).mT + unseen * noise / added
+    return along_axes / np.sqrt(loaded), gain.mT, (output_power / gain).mT
+
+
+def adaptive_filters(
+    stack: Array, steering: Array, *, loading: float, n_guard: int, protect_targets: bool
+) -> Array:
+    """Return s' R^-1 x, at unit interference power, for each cell x and row s of ``steering``.
 
     R is the loaded sample covariance of x's dwell, without x and ``n_guard`` cells on each side.
     The result has shape (n_dwells, n_cells, n_filters).
     """
-    energies, axes, scale = principal_axes(stack)
-    energies, added = loaded_energies(energies, stack.shape, loading)
-    along_axes = steering @ axes
-    white_steering = along_axes / np.sqrt(energies[:, None, :])
-    full_gain = np.vecdot(white_steering, white_steering).real
-    if axes.shape[2] < axes.shape[1]:
-        # With fewer cells than columns, the directions that no cell has hold only the loading.
-        unseen = np.vecdot(steering, steering).real - np.vecdot(along_axes, along_axes).real
-        full_gain += np.maximum(unseen, 0.0) / added
-    whitener = axes / np.sqrt(energies[:, None, :]) / scale
-    counts = training_counts(stack.shape[1], n_guard)
+    span = 2 * n_guard + 1
+    covariance, kept = train(stack, protect_targets)
+    white_steering, full_gain, share = _filter_gains(covariance, steering, loading)
+    trains, counts = guard_windows(kept, n_guard)
     dtype = in_precision_of(white_steering[:0], stack).dtype
     output = np.empty((*stack.shape[:2], len(steering)), dtype)
-    for block, white, complement in leave_out_blocks(stack, whitener, n_guard, width=len(steering)):
-        matched = sliding_window_view(white @ white_steering.conj().mT, 2 * n_guard + 1, axis=1).mT
-        solved = np.linalg.inv(complement) @ matched
-        gain = full_gain[:, None, :] + np.abs(np.vecdot(matched, solved, axis=-2))
-        output[:, block] = solved[:, :, n_guard] * np.sqrt(counts[block, None] / gain)
+    identity = np.eye(span)
+    blocks = leave_out_blocks(stack, covariance.whitener(loading), n_guard, width=len(steering))
+    for block, white, complement in blocks:
+        matched = sliding_window_view(white @ white_steering.conj().mT, span, axis=1).mT
+        # Only rows that are in the covariance can be taken out of it.
+        pairs = trains[:, block, :, None] & trains[:, block, None, :]
+        solved = (np.linalg.inv(np.where(pairs, complement, identity)) * pairs) @ matched
+        gain = full_gain + np.abs(np.vecdot(matched, solved, axis=-2))
+        overlap = identity[n_guard] - complement[:, :, n_guard, None]
+        filtered = matched[:, :, n_guard] + (overlap @ solved)[:, :, 0]
+        output[:, block] = filtered * np.sqrt(
+            np.maximum(counts[:, block, None], 1) / (gain * share)
+        )
     return output
 
 
-def _sum_over_pulse_groups(
-    stack: Array, steering: Array, loading: float, n_guard: int, n_taps: int, n_elements: int
+def _sum_over_runs(
+    stack: Array, steering: Array, filters: Callable[..., Array], n_taps: int, n_elements: int
 ) -> Array:
     """Adapt within each run of ``n_taps`` pulses, and add the runs coherently."""
     width = n_taps * n_elements
-    groups = [
-        slice(start, start + width) for start in range(0, stack.shape[2] - width + 1, n_elements)
-    ]
-    outputs = (
-        adaptive_matched_filter(stack[..., group], steering[:, group], loading, n_guard)
-        for group in groups
-    )
-    return sum(outputs, start=next(outputs)) / len(groups) ** 0.5
+    starts = range(0, stack.shape[2] - width + 1, n_elements)
+    runs = (slice(start, start + width) for start in starts)
+    outputs = (filters(stack[..., run], steering[:, run]) for run in runs)
+    # Runs overlap, so a pulse's noise counts once for each run that holds it.
+    coverage = np.convolve(np.ones(len(starts)), np.ones(n_taps))
+    return reduce(np.add, outputs) / float(np.sqrt(coverage @ coverage / n_taps))
 
 
-def _check_training(X: Array, n_weights: int, loading: float, n_guard: int) -> None:
+def _checked_filters(step: "SMI | ADPCA", X: Array, n_weights: int) -> Callable[..., Array]:
+    """Return `adaptive_filters` with the step's options, if X has enough cells for them."""
+    loading, n_guard = step.loading, step.n_guard
     check_size(X)
+    check_option("protect_targets", step.protect_targets, (False, True))
     check_real("loading", loading, 0.0, 1e30)
     n_cells = X.shape[-2]
     n_training = n_cells - 2 * check_integer("n_guard", n_guard, 0, MAX_GUARD) - 1
@@ -75,13 +102,16 @@ def _check_training(X: Array, n_weights: int, loading: float, n_guard: int) -> N
         raise ValueError(
             f"{n_training} training cells cannot fix {n_weights} weights: set loading above 0."
         )
+    return partial(
+        adaptive_filters, loading=loading, n_guard=n_guard, protect_targets=step.protect_targets
+    )
 
 
 class SMI(SteeredStep):
     """Sample matrix inversion: a bank of filters that null clutter and jamming.
 
     Each cell is filtered with the covariance of all the other cells of its dwell, less its
-    guards. Outputs are those of the adaptive matched filter, so interference has a power near 1.
+    guards. Interference has a power near 1 in every output.
 
     Parameters
     ----------
@@ -94,6 +124,9 @@ class SMI(SteeredStep):
         in each dwell. It cuts the loss from few training cells, even fewer than the columns.
     n_guard : int, default=2
         Cells on each side that are left out, so that a spread target does not null itself.
+    protect_targets : bool, default=True
+        Also leave out the cells that are unlike all others, so that a strong target does not null
+        a weak one with its signature. False is the textbook filter.
     verbose : bool, default=False
         Count blocks of dwells on standard error.
 
@@ -122,6 +155,7 @@ class SMI(SteeredStep):
         steering: ArrayLike | None = None,
         loading: float = 4.0,
         n_guard: int = 2,
+        protect_targets: bool = True,
         verbose: bool = False,
     ):
         self.dopplers = dopplers
@@ -132,18 +166,17 @@ class SMI(SteeredStep):
         self.steering = steering
         self.loading = loading
         self.n_guard = n_guard
+        self.protect_targets = protect_targets
         self.verbose = verbose
 
     def _kernel(self, X: Array) -> Kernel:
-        _check_training(X, X.shape[-1], self.loading, self.n_guard)
+        filters = _checked_filters(self, X, X.shape[-1])
         if self.steering is None:
             times, dopplers, spatial = self._grid(X)
             steering = steering_vectors(times, self.n_elements, dopplers, spatial)
         else:
             steering = self._given_steering(self.steering, X.shape[-1])
-        return partial(
-            adaptive_matched_filter, steering=steering, loading=self.loading, n_guard=self.n_guard
-        )
+        return partial(filters, steering=steering)
 
     def _given_steering(self, given: ArrayLike, n_columns: int) -> Array:
         if self.dopplers is not None or self.spatial_frequencies is not None:
@@ -175,7 +208,7 @@ class ADPCA(SteeredStep):
         The filters, as in `DopplerFilterBank`.
     n_taps : int, default=3
         Pulses in a run. 2 is the classic form, which has few weights to spare for a jammer.
-    loading, n_guard, verbose
+    loading, n_guard, protect_targets, verbose
         As in `SMI`.
 
     Attributes
@@ -202,6 +235,7 @@ class ADPCA(SteeredStep):
         n_taps: int = 3,
         loading: float = 4.0,
         n_guard: int = 2,
+        protect_targets: bool = True,
         verbose: bool = False,
     ):
         self.dopplers = dopplers
@@ -212,17 +246,16 @@ class ADPCA(SteeredStep):
         self.n_taps = n_taps
         self.loading = loading
         self.n_guard = n_guard
+        self.protect_targets = protect_targets
         self.verbose = verbose
 
     def _kernel(self, X: Array) -> Kernel:
         n_taps = check_integer("n_taps", self.n_taps)
         times, dopplers, spatial = self._grid(X, n_taps)
-        _check_training(X, n_taps * self.n_elements, self.loading, self.n_guard)
         return partial(
-            _sum_over_pulse_groups,
+            _sum_over_runs,
             steering=steering_vectors(times, self.n_elements, dopplers, spatial),
-            loading=self.loading,
-            n_guard=self.n_guard,
+            filters=_checked_filters(self, X, n_taps * self.n_elements),
             n_taps=n_taps,
             n_elements=self.n_elements,
         )

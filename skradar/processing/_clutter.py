@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skradar._validation import DWELLS, Array, check_data, check_integer, check_option, check_real
+from skradar.processing._covariance import check_size, decompose
 from skradar.processing._dwell_step import (
     DwellStep,
     Kernel,
@@ -14,70 +15,13 @@ from skradar.processing._dwell_step import (
     in_precision_of,
     map_dwells,
 )
-from skradar.processing._leave_out import (
-    ROUNDING,
-    check_size,
-    leave_out_distances,
-    loaded_energies,
-    principal_axes,
-    split_spectrum,
-)
-
-# A cell with this many times the median cell's distance may hold a target.
-_OUTLIER_RATIO = 3.0
-
-
-def _leading_axes(energies: Array, axes: Array, rank: Array) -> Array:
-    """Return each dwell's first ``rank`` axes, with zeros in place of the others."""
-    leading = (np.arange(energies.shape[1]) < rank) & (energies > ROUNDING)
-    return (axes * leading[:, None, :])[..., : int(rank.max())]
-
-
-def _clutter_basis(stack: Array, rank: int | None, kept: Array | None) -> tuple[Array, Array]:
-    """Return the clutter's axes (n_dwells, n_columns, rank), and their singular values."""
-    energies, axes, scale = principal_axes(stack, kept)
-    n_rows = stack.shape[1] if kept is None else kept.sum(axis=1)
-    ranks = split_spectrum(energies, n_rows, stack.shape[2])[0] if rank is None else np.array(rank)
-    basis = _leading_axes(energies, axes, ranks)
-    return basis, np.sqrt(np.maximum(energies[:, None, : basis.shape[2]], ROUNDING)) * scale
-
-
-def _is_ordinary(distances: Array, live: Array) -> Array:
-    """Mark the cells whose distance is near that of their dwell's median ``live`` cell."""
-    ordered = np.sort(np.where(live, distances, np.inf), axis=1)
-    median = np.take_along_axis(ordered, live.sum(axis=1, keepdims=True) // 2, axis=1)
-    return distances <= _OUTLIER_RATIO * median
-
-
-def _basis_without_targets(stack: Array, rank: int | None) -> Array:
-    """Return the clutter's axes, learnt from the cells that are not unlike all the others."""
-    energies, axes, scale = principal_axes(stack)
-    energies, _ = loaded_energies(energies, stack.shape, 1.0)
-    live = stack.any(axis=2)
-    whitener = axes / np.sqrt(energies[:, None, :]) / scale
-    kept = _is_ordinary(leave_out_distances(stack, whitener, 0), live)
-    basis, values = _clutter_basis(stack, rank, kept)
-    # A cell that is merely strong in clutter must train too, or the basis' error leaks from it.
-    misfit = np.empty(kept.shape)
-    for block in cell_blocks(stack):
-        rows = as_double(stack[:, block])
-        weights = rows @ basis
-        residual, weights = (rows - weights @ basis.conj().mT) / scale, weights / values
-        misfit[:, block] = np.vecdot(residual, residual).real / (
-            1 + np.vecdot(weights, weights).real
-        )
-    explained = _is_ordinary(misfit, live) & ~kept
-    if not explained.any():
-        return basis
-    return _clutter_basis(stack, rank, kept | explained)[0]
+from skradar.processing._leave_out import train
 
 
 def remove_subspace(stack: Array, rank: int | None, protect_targets: bool) -> Array:
     """Project each dwell off its ``rank`` strongest axes, or off all that stand over the noise."""
-    if protect_targets:
-        basis = _basis_without_targets(stack, rank)
-    else:
-        basis, _ = _clutter_basis(stack, rank, None)
+    covariance, _ = train(stack, protect_targets)
+    basis = covariance.leading_axes(covariance.rank if rank is None else rank)
     output = np.empty(stack.shape, in_precision_of(basis[:0], stack).dtype)
     for block in cell_blocks(stack):
         rows = as_double(stack[:, block])
@@ -128,10 +72,10 @@ class SubspaceClutterFilter(DwellStep):
 
 
 def _boundaries(stack: Array, energy: float) -> Array:
-    energies, axes, scale = principal_axes(stack)
-    held = np.cumsum(energies, axis=1)
-    rank = 1 + (held < energy * held[:, -1:]).sum(axis=1, keepdims=True)
-    basis = _leading_axes(energies, axes, rank) / scale
+    covariance = decompose(stack)
+    held = np.cumsum(covariance.energies, axis=2)
+    rank = 1 + (held < energy * held[..., -1:]).sum(axis=2, keepdims=True)
+    basis = covariance.leading_axes(rank) / covariance.scale
     parts = (as_double(stack[:, block]) @ basis for block in cell_blocks(stack))
     power = np.concatenate([np.vecdot(part, part).real for part in parts], axis=1)
     # Blanked cells have no level, and count for neither side.

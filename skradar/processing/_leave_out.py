@@ -1,4 +1,4 @@
-"""A dwell's own covariance, and how to take a cell and its guards out of it.
+"""How to keep a cell, its guards and other targets out of a dwell's own covariance.
 
 The dwell is whitened once. Leaving out a few rows is then a low-rank change, which costs the
 inverse of a matrix as small as the guard window (the Woodbury identity).
@@ -10,85 +10,25 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from skradar._validation import Array
+from skradar.processing._covariance import (
+    Covariance,
+    decompose,
+    median_of,
+    noise_amplitude,
+    power_off_axes,
+)
 from skradar.processing._dwell_step import as_double, cell_blocks
 
 MAX_GUARD = 64
-_MAX_DIMENSION = 8192
-# Eigenvalues below this share of the largest are rounding.
-ROUNDING = 1e-26
+# A cell with this many times the median cell's distance may hold a target.
+_OUTLIER_RATIO = 3.0
 
 
-def check_size(X: Array) -> None:
-    """Refuse a dwell whose covariance would take too long to decompose."""
-    if min(X.shape[-2:]) > _MAX_DIMENSION:
-        raise ValueError(
-            f"A dwell of shape {X.shape[-2:]} is too large to adapt to: cut it to at most "
-            f"{_MAX_DIMENSION} columns with split_dwells."
-        )
-
-
-def principal_axes(stack: Array, kept: Array | None = None) -> tuple[Array, Array, Array]:
-    """Decompose the rows of each dwell, or those that ``kept`` (n_dwells, n_cells) marks.
-
-    The covariance is never formed, because that would square the data's dynamic range.
-
-    Returns
-    -------
-    energies : ndarray of shape (n_dwells, rank)
-        Squared singular values over the largest, falling.
-    axes : ndarray of shape (n_dwells, n_columns, rank)
-        ``stack @ axes`` has orthogonal columns.
-    scale : ndarray of shape (n_dwells, 1, 1)
-        The largest singular value, or 1 for a dwell of zeros.
-    """
-    factor = None
-    for block in cell_blocks(stack, minimum=4 * stack.shape[-1]):
-        rows = as_double(stack[:, block])
-        rows = rows if kept is None else rows * kept[:, block, None]
-        rows = rows if factor is None else np.concatenate([factor, rows], axis=1)
-        factor = np.linalg.qr(rows, mode="r") if rows.shape[1] > rows.shape[2] else rows
-    if factor is None or not np.isfinite(factor).all():
-        raise ValueError("The covariance overflows on values of this size: scale X nearer to 1.")
-    _, values, rows = np.linalg.svd(factor, full_matrices=False)
-    scale = np.where(values[:, :1] > 0, values[:, :1], 1.0)
-    return (values / scale) ** 2, rows.conj().mT, scale[..., None]
-
-
-def split_spectrum(energies: Array, n_rows: Array | int, n_columns: int) -> tuple[Array, Array]:
-    """Return how many components stand over the noise, and the noise's power in one sample.
-
-    A component stands out if it has twice the largest energy that the weaker ones would reach as
-    white noise (the Marchenko-Pastur edge). Both results have shape (n_dwells, 1).
-    """
-    n_rows = np.reshape(n_rows, (-1, 1))
-    # Dead or duplicated columns are no noise floor, but data that are mostly so have no noise.
-    n_live = (energies > ROUNDING).sum(axis=1, keepdims=True)
-    n_most = np.minimum(n_rows, n_columns)
-    shorter = np.where(2 * n_live > n_most, n_live, n_most)
-    index = np.arange(energies.shape[1] + 1)
-    height, width = np.maximum(n_rows, n_columns) - index, np.maximum(shorter - index, 0)
-    tails = np.cumsum(np.pad(energies, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
-    freedom = height * width
-    noise = tails / np.maximum(freedom, 1)
-    edge = (np.sqrt(np.maximum(height, 0)) + np.sqrt(width)) ** 2
-    # The weakest few energies are too erratic to judge others by.
-    reliable = freedom[:, 1:] >= np.clip(freedom[:, :1] // 4, 1, 64)
-    stands_out = reliable & (energies > np.maximum(2 * edge[:, :-1] * noise[:, 1:], ROUNDING))
-    rank = (stands_out * index[1:]).max(axis=1, keepdims=True)
-    return rank, np.take_along_axis(noise, rank, axis=1)
-
-
-def loaded_energies(energies: Array, shape: tuple[int, ...], loading: float) -> tuple[Array, Array]:
-    """Return the energies with ``loading`` times the noise's added, and what was added."""
-    added = loading * shape[-2] * split_spectrum(energies, shape[-2], shape[-1])[1]
-    added = np.maximum(added, 100 * ROUNDING)
-    return energies + added, added
-
-
-def training_counts(n_cells: int, n_guard: int) -> Array:
-    """Return how many cells remain beside each cell and its guards, shape (n_cells,)."""
-    cells = np.arange(n_cells)
-    return n_cells - 1 - np.minimum(cells, n_guard) - np.minimum(cells[::-1], n_guard)
+def guard_windows(kept: Array, n_guard: int) -> tuple[Array, Array]:
+    """Return ``kept`` in each cell's guard window, and how many kept cells lie outside it."""
+    padded = np.pad(kept, ((0, 0), (n_guard, n_guard)))
+    windows = sliding_window_view(padded, 2 * n_guard + 1, axis=1)
+    return windows, kept.sum(axis=1, keepdims=True) - windows.sum(axis=2)
 
 
 def leave_out_blocks(
@@ -145,7 +85,41 @@ def leave_out_distances(
     distances = np.empty(stack.shape[:2])
     centre = np.eye(2 * n_guard + 1)[:, n_guard, None]
     for block, _, complement in leave_out_blocks(stack, whitener, n_guard, mean=mean):
-        distances[:, block] = np.abs(np.linalg.solve(complement, centre)[..., n_guard, 0]) - 1
+        column = np.linalg.solve(complement, centre) if n_guard else 1 / complement
+        distances[:, block] = np.abs(column[..., n_guard, 0]) - 1
     if mean is not None:
-        distances -= 1 / training_counts(stack.shape[1], n_guard)
+        distances -= 1 / guard_windows(np.ones((1, stack.shape[1]), bool), n_guard)[1]
     return np.maximum(distances, 0.0)
+
+
+def train(stack: Array, protect_targets: bool) -> tuple[Covariance, Array]:
+    """Return each dwell's covariance, and the cells (n_dwells, n_cells) that it comes from.
+
+    ``protect_targets`` leaves out the cells that are unlike all the others.
+    """
+    live = stack.any(axis=2)
+    noise = noise_amplitude(stack, live)
+    covariance = decompose(stack, noise=noise)
+    if not protect_targets:
+        return covariance, np.ones_like(live)
+
+    def is_ordinary(distances: Array) -> Array:
+        return distances <= _OUTLIER_RATIO * median_of(distances, live)
+
+    def retrain(changed: Array) -> None:
+        if changed.any():
+            dwells = stack if changed.all() else stack[changed]
+            again = decompose(dwells, kept[changed], noise[changed])
+            for field, values in zip(covariance, again, strict=True):
+                field[changed] = values
+
+    kept = is_ordinary(leave_out_distances(stack, covariance.whitener(1.0), 0)) | ~live
+    if not kept.all():
+        retrain(~kept.all(axis=1))
+        # A cell that is merely strong in clutter must train too, or its clutter would leak.
+        # Its power off the clutter's axes is no more than their own error explains.
+        power, leverage = power_off_axes(stack, covariance, covariance.rank)
+        explained = is_ordinary(power / (1 + leverage)) & ~kept
+        kept |= explained
+        retrain(explained.any(axis=1))
+    return covariance, kept

@@ -1,0 +1,127 @@
+"""Pd against SNR, with its intervals and theory."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from skradar._validation import Array
+from skradar.metrics._scorers import final_step
+from skradar.model_selection._curve import detection_curve
+from skradar.model_selection._curve_result import DetectionCurve
+from skradar.plotting._axes import Display, literal, show_legend
+
+Theory = Callable[[Array], ArrayLike]
+
+
+class DetectionCurveDisplay(Display):
+    """Measured Pd against SNR, with a band for its interval and a dashed line for theory.
+
+    Build it with `from_estimator` or `from_predictions`, and pass one ``ax`` to compare detectors.
+    The legend gives each curve's measured Pfa, since curves compare only where it is equal.
+
+    Parameters
+    ----------
+    curve : DetectionCurve
+        As `skradar.model_selection.detection_curve` returns it.
+    theory : callable, optional
+        Gives Pd for an array of SNRs in dB, such as
+        ``lambda snr_db: theoretical_pd(snr_db, pfa)``.
+    name : str, optional
+        The entry in the legend.
+
+    Attributes
+    ----------
+    line_, theory_line_ : matplotlib Line2D
+        The second is None without ``theory``.
+    band_ : matplotlib PolyCollection
+    ax_, figure_ : matplotlib Axes and Figure
+
+    Examples
+    --------
+    >>> from functools import partial
+    >>> from skradar import EnergyDetector
+    >>> from skradar.datasets import inject_target, make_sea_clutter
+    >>> sea = partial(make_sea_clutter, n_pulses=64)
+    >>> display = DetectionCurveDisplay.from_estimator(
+    ...     EnergyDetector(0.01), sea, inject_target, [-6, -3, 0, 3], random_state=0
+    ... )
+    >>> float(display.curve.pd[-1])
+    1.0
+    """
+
+    def __init__(
+        self, curve: DetectionCurve, *, theory: Theory | None = None, name: str | None = None
+    ) -> None:
+        self.curve = curve
+        self.theory = theory
+        self.name = name
+
+    def plot(self, ax: Axes | None = None, **line_options: Any) -> Self:
+        """Draw on ``ax``, or in a new figure. ``line_options`` style the measured curve."""
+        _check_theory(self.theory)
+        ax, curve = self._use_axes(ax), self.curve
+        name = "Measured" if self.name is None else literal(self.name)
+        label = f"{name} (Pfa {curve.measured_pfa.value:.2g})"
+        (self.line_,) = ax.plot(curve.snr_db, curve.pd, marker="o", markersize=4, label=label)
+        self.line_.set(**line_options)
+        color = self.line_.get_color()
+        self.band_ = ax.fill_between(
+            curve.snr_db, curve.pd_low, curve.pd_high, color=color, alpha=0.2, linewidth=0
+        )
+        self.theory_line_ = None
+        if self.theory is not None:
+            snr_db = np.linspace(curve.snr_db[0], curve.snr_db[-1], 60)
+            label = "Theory" if self.name is None else f"{name}, theory"
+            (self.theory_line_,) = ax.plot(
+                snr_db, self.theory(snr_db), "--", color=color, linewidth=1, label=label
+            )
+        ax.set(xlabel="SNR (dB)", ylabel="Probability of detection", ylim=(-0.02, 1.02))
+        ax.grid(True, alpha=0.3)
+        show_legend(ax)
+        return self
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        background: Callable[..., Any] | ArrayLike,
+        target: Callable[..., Any],
+        snr_db: ArrayLike,
+        *,
+        theory: Theory | None = None,
+        name: str | None = None,
+        ax: Axes | None = None,
+        **experiment: Any,
+    ) -> Self:
+        """Run `skradar.model_selection.detection_curve`, and show its result.
+
+        The first four parameters and ``experiment`` are that function's. ``name`` defaults to
+        the class of the estimator, or of a pipeline's last step.
+        """
+        _check_theory(theory)
+        curve = detection_curve(estimator, background, target, snr_db, **experiment)
+        name = type(final_step(estimator)).__name__ if name is None else name
+        return cls(curve, theory=theory, name=name).plot(ax)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        curve: DetectionCurve,
+        *,
+        theory: Theory | None = None,
+        name: str | None = None,
+        ax: Axes | None = None,
+        **line_options: Any,
+    ) -> Self:
+        """Show a curve that is already measured. The parameters are the class's and `plot`'s."""
+        if not isinstance(curve, DetectionCurve):
+            raise ValueError(f"curve is a {type(curve).__name__}: pass detection_curve's result.")
+        return cls(curve, theory=theory, name=name).plot(ax, **line_options)
+
+
+def _check_theory(theory: Any) -> None:
+    if theory is not None and not callable(theory):
+        raise ValueError("theory must be a function, such as lambda snr: theoretical_pd(snr, pfa).")

@@ -54,6 +54,7 @@ def adaptive_filters(
     covariance, kept = train(stack, protect_targets)
     white_steering, full_gain, share = _filter_gains(covariance, steering, loading)
     trains, counts = guard_windows(kept, n_guard)
+    counts = np.maximum(counts, 1)[..., None]
     dtype = in_precision_of(white_steering[:0], stack).dtype
     output = np.empty((*stack.shape[:2], len(steering)), dtype)
     identity = np.eye(span)
@@ -66,9 +67,7 @@ def adaptive_filters(
         gain = full_gain + np.abs(np.vecdot(matched, solved, axis=-2))
         overlap = identity[n_guard] - complement[:, :, n_guard, None]
         filtered = matched[:, :, n_guard] + (overlap @ solved)[:, :, 0]
-        output[:, block] = filtered * np.sqrt(
-            np.maximum(counts[:, block, None], 1) / (gain * share)
-        )
+        output[:, block] = filtered * np.sqrt(counts[:, block] / (gain * share))
     return output
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.linear_model import LogisticRegression
 
 from skradar._validation import Array
 
@@ -12,6 +13,7 @@ SURPRISE_MARGIN = 4.0
 # Each member keeps about this share, for kinds of target that the training set lacks.
 PRIOR_SHARE = 0.02
 N_EM_STEPS = 50
+MAX_REGRESSION_NEGATIVES = 10_000
 
 
 class SurpriseScale(NamedTuple):
@@ -39,36 +41,60 @@ def fit_surprise(negatives: Array) -> SurpriseScale:
     return SurpriseScale(knots, np.log(n_negatives / n_reaching), float(tail_scale))
 
 
-class Combination(NamedTuple):
-    """A weighted harmonic mean of the members' p-values, as minus its logarithm.
+def _surprises(scales: list[SurpriseScale], scores: Array) -> Array:
+    return np.stack([scale(scores[..., k]) for k, scale in enumerate(scales)], axis=-1)
 
-    It follows the most surprised member, less a penalty of log(1 / weight).
+
+class Combination(NamedTuple):
+    """A weighted harmonic mean of p-values, as minus its logarithm.
+
+    It follows the most surprised expert, less a penalty of log(1 / weight). The experts are the
+    members, for a target that only one can see, and last a weighted sum of their surprises, for
+    a target that several see faintly.
     """
 
     scales: list[SurpriseScale]
+    sum_weights: Array
+    sum_scale: SurpriseScale
     weights: Array
 
     def surprises(self, scores: Array) -> Array:
-        """Convert scores (..., n_members) to the common scale."""
-        return np.stack([scale(scores[..., k]) for k, scale in enumerate(self.scales)], axis=-1)
+        """Convert scores (..., n_members) to the experts' surprises (..., n_members + 1)."""
+        each = _surprises(self.scales, scores)
+        together = self.sum_scale(np.sum(each * self.sum_weights, axis=-1, keepdims=True))
+        return np.concatenate([each, together], axis=-1)
 
     def __call__(self, scores: Array) -> Array:
         return logsumexp(self.surprises(scores) + np.log(self.weights), axis=-1)
 
 
+def _fit_sum(negatives: Array, targets: Array, cap: float) -> Array:
+    """Weight surprises by logistic regression. None may count against a target."""
+    equal = np.ones(negatives.shape[1])
+    if not len(targets):
+        return equal
+    negatives = negatives[:: -(-len(negatives) // MAX_REGRESSION_NEGATIVES)]
+    surprises = np.minimum(np.concatenate([negatives, targets]), cap)
+    is_target = np.arange(len(surprises)) >= len(negatives)
+    slopes = LogisticRegression(max_iter=1000).fit(surprises, is_target).coef_[0]
+    return np.maximum(slopes, 0) if slopes.max() > 0 else equal
+
+
 def fit_combination(negatives: Array, targets: Array, pfa: float) -> Combination:
     """Learn from out-of-fold scores (n, n_members); without targets, the weights are equal.
 
-    The targets are seen as a mixture of kinds, one for each member, whose likelihood ratio is
-    that member's 1 / p. EM finds the shares.
+    The targets are seen as a mixture of kinds, one for each expert, whose likelihood ratio is
+    that expert's 1 / p. EM finds the shares.
     """
-    n_members = negatives.shape[1]
-    weights = np.full(n_members, 1 / n_members)
+    cap = SURPRISE_MARGIN - np.log(pfa)
     scales = [fit_surprise(column) for column in negatives.T]
-    surprises = Combination(scales, weights).surprises(targets)
-    surprises = np.minimum(surprises, SURPRISE_MARGIN - np.log(pfa))
+    background = _surprises(scales, negatives)
+    sum_weights = _fit_sum(background, _surprises(scales, targets), cap)
+    weights = np.full(len(scales) + 1, 1 / (len(scales) + 1))
+    combination = Combination(scales, sum_weights, fit_surprise(background @ sum_weights), weights)
+    surprises = np.minimum(combination.surprises(targets), cap)
     prior_count = max(1.0, PRIOR_SHARE * len(targets))
     for _ in range(N_EM_STEPS if len(targets) else 0):
         counts = softmax(surprises + np.log(weights), axis=1).sum(axis=0) + prior_count
         weights = counts / counts.sum()
-    return Combination(scales, weights)
+    return combination._replace(weights=weights)

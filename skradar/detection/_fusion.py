@@ -22,6 +22,7 @@ from skradar.processing._front_ends import receiver_offset
 BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 128
 IGNORED = -1
+TOGETHER = "together"
 
 
 def _name_members(estimators: Any) -> dict[str, Any]:
@@ -34,8 +35,8 @@ def _name_members(estimators: Any) -> dict[str, Any]:
     for member in estimators:
         if not (isinstance(member, tuple) and len(member) == 2 and hasattr(member[1], "fit")):
             raise ValueError(f"{usage}, but holds {member!r}.")
-    if len(dict(estimators)) < len(estimators):
-        raise ValueError("Two of the estimators have the same name: give each its own.")
+    if len(dict(estimators).keys() - {TOGETHER}) < len(estimators):
+        raise ValueError(f"Give each of the estimators a name of its own, other than {TOGETHER!r}.")
     return dict(estimators)
 
 
@@ -51,9 +52,9 @@ class FusionDetector(BaseDetector):
     estimators : list of estimators or of (name, estimator), optional
         Any detectors, scoring classifiers or pipelines, on series or on stacks. The default
         members take series: "energy"; "tone", "chirp", "quick_track" and "slow_track", behind a
-        `ClutterWhitener`; and "spd", the nearer log-Euclidean mean of dense SIFT covariances.
-        "spd" needs 128 pulses and targets in every training fold, and the tracks 32 pulses:
-        otherwise they are left out.
+        `ClutterWhitener`; "profile", a `DopplerProfileClassifier`; and "spd", the nearer
+        log-Euclidean mean of dense SIFT covariances. The last two need 128 pulses and targets in
+        every training fold, and the tracks 32 pulses: otherwise they are left out.
     pfa : float, default=1e-3
         False alarm probability per row or range cell.
     cv : int, splitter or iterable of splits, default=5
@@ -68,7 +69,9 @@ class FusionDetector(BaseDetector):
     Attributes
     ----------
     weights_ : dict of str to float
-        Each member's weight: about the share of training targets that it found best.
+        Each member's weight: about the share of training targets that it found best. The last
+        entry, "together", is for a weighted sum of all members, which finds targets that several
+        see faintly.
     offset_ : complex or float
         The mean of the negatives, such as an ADC offset, which is taken off before the default
         members. Zero with members of your own.
@@ -136,7 +139,8 @@ class FusionDetector(BaseDetector):
         )
         codes[np.isnan(scores).any(axis=-1)] = IGNORED
         self._combination = self._combine(scores, codes)
-        self.weights_ = dict(zip(members, self._combination.weights.tolist(), strict=True))
+        weights = self._combination.weights.tolist()
+        self.weights_ = dict(zip([*members, TOGETHER], weights, strict=True))
         # The combination is learnt too, so each fold is scored by one learnt without it.
         fused = np.full(codes.shape, np.nan)
         for train, test in folds:
@@ -162,7 +166,7 @@ class FusionDetector(BaseDetector):
         if X.ndim == 3 and not self._scores_cells:
             raise ValueError(f"The fit was on series, but X is a stack of shape {X.shape}.")
         score = partial(
-            score_members, fitted=self._members, names=list(self.weights_), offset=self.offset_
+            score_members, fitted=self._members, names=list(self.weights_)[:-1], offset=self.offset_
         )
         # The rows of one dwell belong together.
         if X.ndim == 2 and self._scores_cells:

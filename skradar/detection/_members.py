@@ -14,6 +14,7 @@ from skradar._validation import Array, check_data
 from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
 from skradar.detection._out_of_fold import fit_out_of_fold
+from skradar.detection._profile import DopplerProfileClassifier
 from skradar.detection._series import (
     ChirpDetector,
     DopplerDetector,
@@ -28,7 +29,7 @@ from skradar.spd._features import LogEuclideanFeatures
 
 # Below this, a row is too short to show its own clutter spectrum, or a spectrogram its line.
 MIN_WHITENED_PULSES = 32
-MIN_SPD_PULSES = 128
+MIN_LEARNT_PULSES = 128
 
 
 def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> dict[str, Any]:
@@ -44,7 +45,8 @@ def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> 
         "quick_track": make_pipeline(quick, TrackDetector(window_length=2 * window)),
         "slow_track": make_pipeline(fine, TrackDetector(window_length=4 * window)),
     }
-    if has_targets and n_pulses >= MIN_SPD_PULSES:
+    if has_targets and n_pulses >= MIN_LEARNT_PULSES:
+        members["profile"] = DopplerProfileClassifier(window_length=2 * window)
         # The nearer log-Euclidean class mean detects as well as a vote of neighbours, and its
         # cost does not grow with the training set.
         members["spd"] = make_pipeline(

@@ -78,8 +78,8 @@ class PipelineSearchCV(GridSearchCV):
             raise ValueError("cv gave no split: pass a splitter, or a list of (train, test) rows.")
 
         outcomes = np.empty((len(grid), len(splits)), dtype=object)
-        prefix, group = Prefix([], [X]), []
-        for prefix, group in self._run_stateless(Prefix([], [X]), candidates, y, outcomes):
+        raw = Prefix([], [X])
+        for prefix, group in self._run_stateless(raw, candidates, y, outcomes):
             self._score_splits(prefix, group, y, splits, scorer, outcomes)
         metrics = self._report_failures(outcomes)
         self.cv_results_ = self._tabulate(grid, outcomes, metrics)
@@ -95,7 +95,7 @@ class PipelineSearchCV(GridSearchCV):
             best = candidates[self.best_index_]
             # Only the last setting of the stateless steps is still in memory.
             is_held = any(candidate is best for candidate in group)
-            self._refit(best.pipeline, prefix if is_held else Prefix([], [X]), y)
+            self._refit(best.pipeline, prefix if is_held else raw, y)
         return self
 
     def _split_params(self, grid: list[dict[str, Any]], params: dict[str, Any]) -> Any:

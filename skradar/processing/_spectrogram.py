@@ -68,7 +68,15 @@ def _to_scale(power: Array, peak: Array, scale: str) -> Array:
     return image
 
 
-class Spectrogram(StatelessTransformer, auto_wrap_output_keys=None):
+class ArrayOutputMixin:
+    """For a step whose output has three axes, which no table can hold."""
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Keep arrays as the output, so that a pipeline can ask tables of its other steps."""
+        return self
+
+
+class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Turn each series into a time-frequency image of a fixed size.
 
     The short-time Fourier transform, with a Hann window, is evaluated on the image's own grid.

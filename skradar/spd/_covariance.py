@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from skradar._base import StatelessTransformer
 from skradar._parallel import block_slices, map_rows
 from skradar._validation import Array, check_data, validate_input
-from skradar.processing._spectrogram import Spectrogram
+from skradar.processing._spectrogram import ArrayOutputMixin, Spectrogram
 from skradar.spd._sift import N_FEATURES, SIFTExtractor, check_sift_parameters
 
 # Rows that share one set of work arrays, and rows whose images exist at one time.
@@ -37,7 +37,7 @@ def sift_covariances(X: Array, step: int, window: str, spectrogram: Any) -> Arra
     return matrices
 
 
-class DenseSIFTCovariance(StatelessTransformer, auto_wrap_output_keys=None):
+class DenseSIFTCovariance(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Describe each image, or each series' spectrogram, by a 128 x 128 SPD matrix.
 
     The matrix is the sample covariance of unit-norm SIFT descriptors on a regular grid. It does

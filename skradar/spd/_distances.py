@@ -52,8 +52,9 @@ def to_points(
     matrices: Array, metric: str, chart: Chart | None = None, **options: Any
 ) -> tuple[Points, Chart]:
     """Take each matrix's logarithm, in ``chart`` or a new one. ``options`` go to `map_matrices`."""
+    whitener: Any = None
     if metric == "logeuclid":
-        whitener, kept = None, None
+        kept = None
         vectors = map_matrices(log_vectors, matrices, **options)
     else:
         check_definite(matrices)

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Self
 
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skradar._parallel import map_rows
 from skradar._validation import Array, check_integer, check_option, check_real
+from skradar.processing._spectrogram import ArrayOutputMixin
 from skradar.spd._base import MatrixEstimator
 from skradar.spd._distances import METRICS, Points, to_points
 from skradar.spd._geometry import BLOCK_ENTRIES, adjoint, check_definite
@@ -46,7 +48,9 @@ def project(matrices: Array, basis: Array) -> Array:
     return map_rows(project_block, matrices, BLOCK_ENTRIES // matrices[0].size)
 
 
-class SPDGraphEmbeddingDR(TransformerMixin, MatrixEstimator, auto_wrap_output_keys=None):
+class SPDGraphEmbeddingDR(
+    ArrayOutputMixin, TransformerMixin, MatrixEstimator, auto_wrap_output_keys=None
+):  # type: ignore[call-arg]
     """Reduce SPD matrices X to ``W.T @ X @ W``, drawing each class together and others apart.
 
     Orthonormal W minimises the sum of squared distances between neighbours of one class, less
@@ -71,7 +75,7 @@ class SPDGraphEmbeddingDR(TransformerMixin, MatrixEstimator, auto_wrap_output_ke
         ``"eigen"`` is the paper's eigenvector iteration, made monotone and accelerated, for
         ``"logeuclid"`` only. ``"cg"`` is conjugate gradient on the Grassmann manifold.
         ``"auto"`` takes the first where it applies.
-    tol : float, default=1e-4
+    tol : float, default=1e-3
         Stop when a step changes the objective by less than this share of it.
     max_iter : int, default=200
         Most steps.
@@ -113,7 +117,7 @@ class SPDGraphEmbeddingDR(TransformerMixin, MatrixEstimator, auto_wrap_output_ke
         balance: bool = True,
         metric: str = "logeuclid",
         solver: str = "auto",
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         max_iter: int = 200,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -188,8 +192,9 @@ class SPDGraphEmbeddingDR(TransformerMixin, MatrixEstimator, auto_wrap_output_ke
     def _points(self, X: ArrayLike, matrices: Array, metric: str) -> Points:
         # The affine-invariant search prunes by these distances, so it keeps double precision.
         dtype = np.float32 if metric == "logeuclid" else np.float64
-        options = self._options("logarithms") | {"dtype": dtype}
-        return shared(X, ("points", metric), lambda: to_points(matrices, metric, **options))[0]
+        options = self._options("logarithms")
+        locate = partial(to_points, matrices, metric, dtype=dtype, **options)
+        return shared(X, ("points", metric), locate)[0]
 
     def _descend(self, steps: Iterator[Step]) -> tuple[Array, Array, bool]:
         """Return the last basis, the history of the objective, and whether it converged."""

@@ -35,12 +35,23 @@ def _gaussian_limits(rank: Array, n_training: Array, pfa: float, is_complex: boo
 def _excess_db(stack: Array, n_guard: int, pfa: float) -> Array:
     """Return each cell's squared distance over its Gaussian limit, in dB."""
     _, n_cells, n_columns = stack.shape
+    # Blanked cells teach nothing and hold no target. At the others' mean, they add no scatter.
+    live = np.any(stack, axis=2)
+    n_live = np.maximum(live.sum(axis=1), 1)[:, None, None]
+    if not live.all():
+        mean = np.sum(stack / n_live, axis=1, keepdims=True)
+        stack = np.where(live[..., None], stack, mean)
     whitening = fit_whitening(stack, n_columns, None)
-    whitener = whitening.matrix.mT / np.sqrt(n_cells)
-    distances = leave_out_distances(stack, whitener, n_guard, whitening.mean.mT)
-    # Blanked cells teach nothing about the background, and hold no target.
-    live = stack.any(axis=2)
+    matrix = whitening.matrix.mT / np.sqrt(n_cells)
+
+    def whiten(cells: slice) -> Array:
+        # With a constant column, leaving cells out of the scatter takes them out of the mean too.
+        white = (stack[:, cells] - whitening.mean.mT) @ matrix
+        return np.concatenate([white, live[:, cells, None] / np.sqrt(n_live)], axis=2)
+
     n_training = guard_windows(live, n_guard)[1]
+    distances = leave_out_distances(stack, whiten, n_guard) - 1 / np.maximum(n_training, 1)
+    distances = np.maximum(distances, 0.0)
     limits = _gaussian_limits(whitening.rank[:, None], n_training, pfa, np.iscomplexobj(stack))
     with np.errstate(divide="ignore"):
         return np.maximum(10 * np.log10(live * distances / limits), -SCORE_LIMIT_DB)

@@ -57,16 +57,20 @@ def adaptive_filters(
     counts = np.maximum(counts, 1)[..., None]
     dtype = in_precision_of(white_steering[:0], stack).dtype
     output = np.empty((*stack.shape[:2], len(steering)), dtype)
-    identity = np.eye(span)
-    blocks = leave_out_blocks(stack, covariance.whitener(loading), n_guard, width=len(steering))
-    for block, white, complement in blocks:
+    identity, axes = np.eye(span), covariance.axes
+    whiten = covariance.whitener(stack, loading)
+    for block, white, complement in leave_out_blocks(stack, whiten, n_guard, width=len(steering)):
         matched = sliding_window_view(white @ white_steering.conj().mT, span, axis=1).mT
         # Only rows that are in the covariance can be taken out of it.
         pairs = trains[:, block, :, None] & trains[:, block, None, :]
         solved = (np.linalg.inv(np.where(pairs, complement, identity)) * pairs) @ matched
-        gain = full_gain + np.abs(np.vecdot(matched, solved, axis=-2))
+        gain = full_gain + np.abs(np.vecdot(matched.mT, solved.mT))
         overlap = identity[n_guard] - complement[:, :, n_guard, None]
         filtered = matched[:, :, n_guard] + (overlap @ solved)[:, :, 0]
+        if axes.shape[2] < axes.shape[1]:
+            # A cell that does not train has a part off the axes, where only the loading is.
+            unseen = (steering - steering @ axes @ axes.conj().mT) / covariance.added(loading)
+            filtered += stack[:, block] / covariance.scale @ unseen.conj().mT
         output[:, block] = filtered * np.sqrt(counts[:, block] / (gain * share))
     return output
 

@@ -1,11 +1,12 @@
 """Matched filtering along range."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.signal import get_window, oaconvolve
+from scipy.signal import fftconvolve, get_window
 
 from skradar._parallel import block_slices
 from skradar._validation import Array
@@ -37,10 +38,13 @@ def correlate_range(stack: Array, replica: Array) -> Array:
     taps = replica[None, ::-1, None].conj()
     dtype = in_precision_of(np.empty(0, np.result_type(stack, replica)), stack).dtype
     output = np.empty(stack.shape, dtype)
-    for columns in block_slices(stack.shape[2], 4 * BLOCK_SAMPLES // (len(stack) * n_cells)):
+    cell_blocks = block_slices(n_cells, max(4 * n_taps, 1024))
+    n_block_columns = BLOCK_SAMPLES // (len(stack) * cell_blocks[0].stop)
+    for cells, columns in product(cell_blocks, block_slices(stack.shape[2], n_block_columns)):
         # In single precision, the FFT would spread a strong echo's rounding over every cell.
-        full = oaconvolve(as_double(stack[..., columns]), taps, axes=1)
-        np.multiply(full[:, n_taps - 1 :], gain, out=output[..., columns])
+        rows = as_double(stack[:, cells.start : cells.stop + n_taps - 1, columns])
+        matched = fftconvolve(rows, taps, axes=1)[:, n_taps - 1 :][:, : cells.stop - cells.start]
+        np.multiply(matched, gain[cells], out=output[:, cells, columns])
     return output
 
 

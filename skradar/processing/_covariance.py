@@ -1,5 +1,6 @@
 """The covariance of each dwell's rows: its axes, its clutter rank and its noise floor."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +29,10 @@ class Covariance(NamedTuple):
         """Return what ``loading`` times the noise adds to every energy, which is never zero."""
         return np.maximum(loading * self.noise, 100 * _ROUNDING)
 
-    def whitener(self, loading: float) -> Array:
-        """Return W such that ``rows @ W`` has the identity for its loaded scatter."""
-        return self.axes / np.sqrt(self.energies + self.added(loading)) / self.scale
+    def whitener(self, stack: Array, loading: float) -> Callable[[slice], Array]:
+        """Return a function that whitens a slice of the stack's cells by the loaded scatter."""
+        matrix = self.axes / np.sqrt(self.energies + self.added(loading)) / self.scale
+        return lambda cells: stack[:, cells] @ matrix
 
     def leading_axes(self, rank: Array | int) -> Array:
         """Return each dwell's first ``rank`` axes, with zeros in place of the others."""
@@ -61,7 +63,7 @@ def decompose(stack: Array, kept: Array | None = None, noise: Array | float = 0.
     square the data's dynamic range.
     """
     n_dwells, n_cells, n_columns = stack.shape
-    factor = np.empty((n_dwells, 0, n_columns))
+    factor: Array = np.empty((n_dwells, 0, n_columns))
     for block in cell_blocks(stack, minimum=4 * n_columns):
         rows = stack[:, block]
         if kept is not None:
@@ -69,7 +71,7 @@ def decompose(stack: Array, kept: Array | None = None, noise: Array | float = 0.
             rows = rows[:, used] * kept[:, block][:, used, None]
         factor = np.concatenate([factor, as_double(rows)], axis=1)
         if factor.shape[1] > n_columns:
-            factor = np.linalg.qr(factor, mode="r")
+            factor = np.asarray(np.linalg.qr(factor, mode="r"))
     if not np.isfinite(factor).all():
         raise ValueError("The covariance overflows on values of this size: scale X nearer to 1.")
     # Rows of zeros keep the number of axes the same, whichever rows are kept.

@@ -4,7 +4,7 @@ The dwell is whitened once. Leaving out a few rows is then a low-rank change, wh
 inverse of a matrix as small as the guard window (the Woodbury identity).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,7 +17,7 @@ from skradar.processing._covariance import (
     noise_amplitude,
     power_off_axes,
 )
-from skradar.processing._dwell_step import as_double, cell_blocks
+from skradar.processing._dwell_step import cell_blocks
 
 MAX_GUARD = 64
 # A cell with this many times the median cell's distance may hold a target.
@@ -32,16 +32,11 @@ def guard_windows(kept: Array, n_guard: int) -> tuple[Array, Array]:
 
 
 def leave_out_blocks(
-    stack: Array,
-    whitener: Array,
-    n_guard: int,
-    *,
-    width: int = 1,
-    mean: Array | None = None,
+    stack: Array, whiten: Callable[[slice], Array], n_guard: int, *, width: int = 1
 ) -> Iterator[tuple[slice, Array, Array]]:
     """Yield what is needed to leave each cell and its guards out, for blocks of cells.
 
-    With ``mean``, rows are centred, and leaving them out takes them out of the mean too.
+    ``whiten`` gives a slice of cells in a basis where the whole dwell's scatter is the identity.
 
     Yields
     ------
@@ -55,12 +50,7 @@ def leave_out_blocks(
     offsets = np.arange(span)
     for block in cell_blocks(stack, span * max(span, width), minimum=span):
         start, stop = block.start - n_guard, block.stop + n_guard
-        rows = as_double(stack[:, max(start, 0) : stop])
-        if mean is None:
-            white = rows @ whitener
-        else:
-            constant = np.full((*rows.shape[:2], 1), n_cells**-0.5)
-            white = np.concatenate([(rows - mean) @ whitener, constant], axis=2)
+        white = whiten(slice(max(start, 0), stop))
         white = np.pad(white, ((0, 0), (max(-start, 0), max(stop - n_cells, 0)), (0, 0)))
         n_rows = white.shape[1]
         # bands[:, i, span - 1 + lag] is minus the inner product of rows i and i + lag.
@@ -75,20 +65,13 @@ def leave_out_blocks(
         yield block, white, windows[..., span - 1 + offsets - offsets[:, None], offsets[:, None]]
 
 
-def leave_out_distances(
-    stack: Array, whitener: Array, n_guard: int, mean: Array | None = None
-) -> Array:
-    """Return x' A^-1 x for each row x, where A is the scatter without x and its guards.
-
-    With ``mean``, x and A are centred on the mean of the remaining rows.
-    """
+def leave_out_distances(stack: Array, whiten: Callable[[slice], Array], n_guard: int) -> Array:
+    """Return x' A^-1 x for each row x, where A is the scatter without x and its guards."""
     distances = np.empty(stack.shape[:2])
     centre = np.eye(2 * n_guard + 1)[:, n_guard, None]
-    for block, _, complement in leave_out_blocks(stack, whitener, n_guard, mean=mean):
+    for block, _, complement in leave_out_blocks(stack, whiten, n_guard):
         column = np.linalg.solve(complement, centre) if n_guard else 1 / complement
         distances[:, block] = np.abs(column[..., n_guard, 0]) - 1
-    if mean is not None:
-        distances -= 1 / guard_windows(np.ones((1, stack.shape[1]), bool), n_guard)[1]
     return np.maximum(distances, 0.0)
 
 
@@ -97,7 +80,7 @@ def train(stack: Array, protect_targets: bool) -> tuple[Covariance, Array]:
 
     ``protect_targets`` leaves out the cells that are unlike all the others.
     """
-    live = stack.any(axis=2)
+    live = np.any(stack, axis=2)
     noise = noise_amplitude(stack, live)
     covariance = decompose(stack, noise=noise)
     if not protect_targets:
@@ -113,13 +96,13 @@ def train(stack: Array, protect_targets: bool) -> tuple[Covariance, Array]:
             for field, values in zip(covariance, again, strict=True):
                 field[changed] = values
 
-    kept = is_ordinary(leave_out_distances(stack, covariance.whitener(1.0), 0)) | ~live
+    kept = is_ordinary(leave_out_distances(stack, covariance.whitener(stack, 1.0), 0)) | ~live
     if not kept.all():
-        retrain(~kept.all(axis=1))
+        retrain(~np.all(kept, axis=1))
         # A cell that is merely strong in clutter must train too, or its clutter would leak.
         # Its power off the clutter's axes is no more than their own error explains.
         power, leverage = power_off_axes(stack, covariance, covariance.rank)
         explained = is_ordinary(power / (1 + leverage)) & ~kept
         kept |= explained
-        retrain(explained.any(axis=1))
+        retrain(np.any(explained, axis=1))
     return covariance, kept

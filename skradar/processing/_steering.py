@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from skradar._validation import Array, as_numeric, check_finite, check_integer
 from skradar.processing._dwell_step import DwellStep
@@ -72,11 +73,11 @@ def doppler_grid(times: Array, oversample: int, *, one_sided: bool = False) -> A
         return np.zeros(1)
     cycles = unambiguous_cycles(times)
     n_filters = oversample * round(cycles * len(times) / (len(times) - 1))
-    index = np.arange(n_filters) - n_filters // 2
+    index: Array = np.arange(n_filters) - n_filters // 2
     if one_sided:
         # Real data mirror the negative side, and give real outputs at zero and at the edge,
         # whose heavier tails would break a threshold that is set for complex ones.
-        index = index[index > 0] if n_filters > 2 else np.zeros(1)
+        index = index[index > 0] if n_filters > 2 else np.zeros(1, int)
     return index * (cycles / times[-1] / n_filters)
 
 
@@ -121,3 +122,9 @@ class SteeredStep(DwellStep):
         _, dopplers, spatial = self._grid(X)
         self.dopplers_ = np.repeat(dopplers, len(spatial))
         self.spatial_frequencies_ = np.tile(spatial, len(dopplers))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # Precision is kept, but real input gives complex output.
+        tags.transformer_tags.preserves_dtype = []
+        return tags

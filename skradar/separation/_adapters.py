@@ -1,6 +1,5 @@
 """Steps that let anyone's transformer stand where PPSA does."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,11 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from skradar._base import StatelessTransformer
-from skradar._parallel import map_rows
+from skradar._parallel import run_tasks
 from skradar._validation import DWELLS, Array, check_option, validate_input
+from skradar.separation._tables import TablesForEchoes
 
-_DWELLS_PER_TASK = 8
+_MIN_PARALLEL_VALUES = 2**16
 
 
 class PerDwell(MetaEstimatorMixin, StatelessTransformer):
@@ -27,9 +27,9 @@ class PerDwell(MetaEstimatorMixin, StatelessTransformer):
     transformer : estimator
         Maps ``(n_cells, n_pulses)`` to ``(n_cells, n_outputs)`` through ``fit_transform``.
     n_jobs : int, default=None
-        Worker processes that share the dwells.
+        Workers that share the dwells.
     verbose : bool, default=False
-        Count finished batches of dwells on standard error.
+        Count finished dwells on standard error.
 
     Examples
     --------
@@ -57,20 +57,30 @@ class PerDwell(MetaEstimatorMixin, StatelessTransformer):
     def transform(self, X: ArrayLike) -> Array:
         """Return ``(n_cells, n_outputs)`` for echoes, with a leading dwell axis for a stack."""
         data = self._check(X, reset=False)
-        if data.ndim == 2:
-            return _transform_dwells(self.transformer, data[None])[0]
-        return map_rows(
-            partial(_transform_dwells, self.transformer),
-            data,
-            _DWELLS_PER_TASK,
-            n_jobs=self.n_jobs,
+        stack = data if data.ndim == 3 else data[None]
+        results = run_tasks(
+            _transform_dwell,
+            ((self.transformer, dwell) for dwell in stack),
+            len(stack),
+            n_jobs=self.n_jobs if stack.size >= _MIN_PARALLEL_VALUES else 1,
             progress="PerDwell" if self.verbose else None,
         )
+        outputs = np.empty(0)
+        for index, result in enumerate(results):
+            if index == 0:
+                outputs = np.empty((len(stack), *result.shape), result.dtype)
+            elif result.shape != outputs.shape[1:]:
+                raise ValueError(
+                    f"The transformer gave dwells different shapes, {outputs.shape[1:]} and "
+                    f"{result.shape}: fix its number of outputs, as with an integer n_components."
+                )
+            outputs[index] = result
+        return outputs if data.ndim == 3 else outputs[0]
 
     def _check(self, X: ArrayLike, *, reset: bool) -> Array:
         if not hasattr(self.transformer, "fit_transform"):
             raise ValueError(
-                f"transformer must have fit_transform, as FastICA does, but is {self.transformer!r}."
+                f"transformer must have fit_transform, but is {self.transformer!r}: try FastICA()."
             )
         return validate_input(self, X, DWELLS, reset=reset)
 
@@ -80,20 +90,13 @@ class PerDwell(MetaEstimatorMixin, StatelessTransformer):
         return tags
 
 
-def _transform_dwells(transformer: BaseEstimator, stack: Array) -> Array:
+def _transform_dwell(transformer: BaseEstimator, dwell: Array) -> Array:
     with config_context(transform_output="default"):
         # The copy protects the input from a transformer that works in place.
-        outputs = [np.asarray(clone(transformer).fit_transform(dwell.copy())) for dwell in stack]
-    shapes = {output.shape for output in outputs}
-    if len(shapes) > 1:
-        raise ValueError(
-            f"The transformer gave dwells different shapes, {sorted(shapes)}: "
-            "fix its number of outputs, for example with an integer n_components."
-        )
-    return np.stack(outputs)
+        return np.asarray(clone(transformer).fit_transform(dwell.copy()))
 
 
-class IQToReal(StatelessTransformer):
+class IQToReal(TablesForEchoes, StatelessTransformer):
     """Turn complex echoes into real ones, for transformers that refuse complex input.
 
     Parameters
@@ -117,9 +120,8 @@ class IQToReal(StatelessTransformer):
         self._check(X, reset=True)
         return self
 
-    def transform(self, X: ArrayLike) -> Array:
-        """Return real echoes or a real stack, in the precision of X."""
-        data = self._check(X, reset=False)
+    def _transform(self, X: ArrayLike, *, refit: bool) -> Array:
+        data = self._check(X, reset=refit)
         if self.method == "magnitude":
             return np.abs(data)
         return np.concatenate([data.real, data.imag], axis=-1)

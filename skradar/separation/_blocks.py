@@ -36,8 +36,9 @@ def row_blocks(batch: Array) -> list[Array]:
 
 
 def centre(block: Array, mean: Array) -> Array:
-    """Return a block less its ``(n_dwells, n_columns, 1)`` mean, as a contiguous array."""
-    return np.subtract(block, mean, order="C")
+    """Return a block less its ``(n_dwells, n_columns, 1)`` mean, laid out for speed."""
+    # Loops along a few columns are slow, and so is the transposition of many.
+    return np.subtract(block, mean, order="C" if block.shape[-2] < 16 else "K")
 
 
 def _fold(function: BlockFunction, blocks: list[Array], combine: Combine) -> Array:

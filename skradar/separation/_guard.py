@@ -15,6 +15,7 @@ from scipy.special import betainccinv, ndtri
 from skradar._validation import Array
 from skradar.separation._blocks import WhitenedRows
 from skradar.separation._contrasts import Contrast, choose_contrast
+from skradar.separation._whitening import settle_phases
 
 _PROBES = 3
 _PROBE_SIGMAS = 4.0
@@ -56,12 +57,14 @@ def make_guard(n_rows: int, rank: int, order: int, is_complex: bool, rate: float
     leverage = (n_rows - 1) * betainccinv(share * left, share * (n_rows - 1 - left), rate)
     one_row = leverage ** (order / 2) / n_rows
     # With many rows the contrast is a Gaussian field on the sphere, whose maximum grows as the
-    # root of the dimension. The constants are fitted to simulation: see ghost_guard_table.py.
+    # root of the dimension. The constants and the blend are fitted to simulation.
     sigmas = -ndtri(min(n_rows * rate, 0.01) / 2)
-    reach = np.hypot(1.75 * np.sqrt(2 * share * (left - 1)), sigmas) + 1.0 * (left > 1)
+    reach = np.hypot(1.65 * np.sqrt(2 * share * (left - 1)), sigmas) + 0.5 * (left > 1)
     chance = contrast.gaussian_spread / np.sqrt(n_rows) * reach
-    upper = contrast.gaussian_mean + np.hypot(one_row, chance)
-    lower = {"skewness": -upper, "kurtosis": -chance, "magnitude": np.full(rank, -np.inf)}
+    blend = 3 if order == 3 else 2
+    upper = contrast.gaussian_mean + (one_row**blend + chance**blend) ** (1 / blend)
+    flat = -chance / (1 + chance / (2 if is_complex else 3))  # Kurtosis is bounded below.
+    lower = {"skewness": -upper, "kurtosis": flat, "magnitude": np.full(rank, -np.inf)}
     return Guard(contrast, leverage, upper[:, None], lower[contrast.name][:, None])
 
 
@@ -156,7 +159,9 @@ def _has_company(powers: Array, seeds: Array, is_complex: bool) -> Array:
 
 def complete_basis(directions: Array, n_taken: Array) -> Array:
     """Fill each dwell's free positions with an orthonormal basis of what the taken ones leave."""
-    basis = np.linalg.qr(directions[:, : max(n_taken.max(), 1)].mT, mode="complete")[0].mT
+    # The basis would otherwise depend on the phase of the echoes.
+    taken = settle_phases(directions[:, : max(n_taken.max(), 1)].mT)
+    basis = np.linalg.qr(taken, mode="complete")[0].mT
     return np.where(np.arange(basis.shape[1])[:, None] < n_taken[:, None, None], directions, basis)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from skradar._parallel import block_slices, map_rows, run_tasks
 from skradar._validation import Array
-from skradar.separation._blocks import WhitenedRows, rows_per_block
+from skradar.separation._blocks import WhitenedRows, centre, rows_per_block
 from skradar.separation._contrasts import SKEWNESS, Field, RowField, TensorField, choose_contrast
 from skradar.separation._guard import (
     Guard,
@@ -24,8 +24,8 @@ from skradar.separation._whitening import fit_whitening
 _BATCH_VALUES = 2**18
 _MIN_PARALLEL_BATCHES = 4
 _MAX_TENSOR_RANK = 96
-# With so few rows per dimension, only a sparse source can stand out from the ghosts.
-_SHORT_ROWS_PER_RANK = 16
+# With so few rows per real dimension, only a sparse source can stand out from the ghosts.
+_SHORT_ROWS_PER_DIMENSION = 8
 # Single precision halves the products' cost, which pays once they dominate.
 _MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**15, 1e-5
 
@@ -66,7 +66,8 @@ def _blank_components(n_dwells: int, n_outputs: int, rank: int, dtype: np.dtype)
 def _place(whole: Components, part: Components, dwells: Array) -> None:
     """Copy some dwells' results, which may be narrower, into those of their batch."""
     for target, values in zip(whole, part, strict=True):
-        target[(dwells, *(slice(size) for size in values.shape[1:]))] = values
+        corner = target[(slice(None), *map(slice, values.shape[1:]))]
+        corner[dwells] = values
 
 
 def separate(
@@ -83,9 +84,8 @@ def separate(
     batches = block_slices(n_dwells, _BATCH_VALUES // (n_rows * n_columns) if is_one_block else 1)
     if len(batches) == 1 and not progress:
         return _separate_batch(stack, plan, wanted, n_jobs)
-    outer_jobs, inner_jobs = n_jobs, 1
-    if len(batches) < _MIN_PARALLEL_BATCHES or stack.size < _MIN_PARALLEL_BATCHES * _BATCH_VALUES:
-        outer_jobs, inner_jobs = 1, n_jobs
+    many = min(len(batches), stack.size // _BATCH_VALUES) >= _MIN_PARALLEL_BATCHES
+    outer_jobs, inner_jobs = (n_jobs, 1) if many else (1, n_jobs)
     tasks = ((stack[batch], plan, wanted, inner_jobs) for batch in batches)
     parts = run_tasks(_separate_batch, tasks, len(batches), n_jobs=outer_jobs, progress=progress)
     results: dict[str, Array] = {}
@@ -109,7 +109,7 @@ def apply_filters(X: Array, mean: Array, components: Array, n_jobs: int | None =
 
     def project(rows: Array, mean: Array = mean, components: Array = components) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            return ((rows - mean[..., None, :]) @ components.mT).astype(dtype, copy=False)
+            return (centre(rows.mT, mean[..., None]).mT @ components.mT).astype(dtype, copy=False)
 
     if X.size <= _BATCH_VALUES:
         return project(X)
@@ -172,7 +172,8 @@ def _find_components(
     n_rows, rank, method = batch.shape[1], matrix.shape[1], plan.method
     n_outputs, is_complex = min(plan.n_outputs, rank), matrix.dtype.kind == "c"
     contrast = choose_contrast(method.order, is_complex)
-    is_short = plan.ghost_rate is not None and n_rows <= _SHORT_ROWS_PER_RANK * rank
+    n_dimensions = 2 * rank if is_complex else rank
+    is_short = plan.ghost_rate is not None and n_rows <= _SHORT_ROWS_PER_DIMENSION * n_dimensions
     use_tensor = contrast is SKEWNESS and rank <= _MAX_TENSOR_RANK and n_rows >= rank**2
     use_tensor &= not is_short
     single = rank >= _MIN_SINGLE_RANK and n_rows * rank >= _MIN_SINGLE_VALUES

@@ -1,7 +1,7 @@
 """Validation and state that every separating estimator shares."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -22,13 +22,14 @@ from skradar._validation import (
 )
 from skradar.separation._separate import Plan, apply_filters, separate
 from skradar.separation._solvers import Method
+from skradar.separation._tables import TablesForEchoes
 
 _MAX_RANK = 1024
 _MAX_SHORT_SIDE = 4096
 _FITTED = ("components", "mixing", "mean", "whitening", "contrast", "exact", "significant")
 
 
-class Separator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The base of PPSA and its relatives, which differ only in their solver."""
 
     n_components: int | None
@@ -64,21 +65,9 @@ class Separator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._fit(X, ())
         return self
 
-    def fit_transform(self, X: ArrayLike, y: Any = None) -> Array:
-        """Fit, and return what `transform` would, separating X only once."""
-        return self._fit(X, ("outputs",))["outputs"]
-
-    def transform(self, X: ArrayLike) -> Array:
-        """Return the components of X, from fresh or fitted filters as ``adapt`` decides.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_cells, n_pulses) or (n_dwells, n_cells, n_pulses)
-
-        Returns
-        -------
-        outputs : ndarray of shape (n_cells, n_components) or (n_dwells, n_cells, n_components)
-        """
+    def _transform(self, X: ArrayLike, *, refit: bool) -> Array:
+        if refit:
+            return self._fit(X, ("outputs",))["outputs"]
         check_is_fitted(self)
         data = validate_input(self, X, DWELLS, reset=False, keep_integers=True)
         if self._adapts(data) or (self.adapt == "auto" and self.components_.ndim == 3):

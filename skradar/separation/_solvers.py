@@ -22,8 +22,10 @@ _UNDAMPED_STEPS = 12
 # Steps that a direction is given to rise above chance, before it stops holding up the rest.
 _ANCHOR_PATIENCE = 10
 _DEFLATION_PATIENCE = 40
-_MAX_STRIDE, _MAX_TURN = 20.0, 0.25
-_WIDE = 16
+_FIRST_STRIDE, _MAX_STRIDE = 0.9, 20.0
+_MAX_TURN = 0.25  # radians in one step
+_WIDE = 16  # Directions enough for arithmetic to outweigh the cost of a call.
+_EXACT_POLAR_STEPS = 2
 
 
 class Method(NamedTuple):
@@ -119,8 +121,7 @@ def _anchor(
         latest = inner(anchors, images)
         # The undamped step is Newton's on independent sources, but may cycle on others.
         damping = 1e-12 if step <= _UNDAMPED_STEPS else 0.5 * latest**2 + 1e-12
-        left, _, right = np.linalg.svd(images * latest + damping * anchors, full_matrices=False)
-        turned = left @ right
+        turned = _nearest_orthonormal(images * latest + damping * anchors, anchors, step)
         change = turned - anchors
         moving = inner(change, change) > 2 * slack
         n_iter += running
@@ -141,6 +142,23 @@ def _anchor(
     return anchors, values, n_iter, ~running
 
 
+def _nearest_orthonormal(pulls: Array, anchors: Array, step: int) -> Array:
+    """Return the polar factor of ``pulls``, which lie near multiples of the anchors.
+
+    For many directions an SVD would dominate the step. Past the first steps, the rotation that
+    each pair would take by itself has the same fixed points, and needs one linear solve.
+    """
+    _, count, rank = anchors.shape
+    if count < rank or count < _WIDE or step <= _EXACT_POLAR_STEPS:
+        left, _, right = np.linalg.svd(pulls, full_matrices=False)
+        return left @ right
+    overlaps = pulls @ anchors.conj().mT
+    torques = overlaps - overlaps.conj().mT
+    weights = overlaps.diagonal(axis1=1, axis2=2).real[:, None]
+    half = torques / (2 * np.sqrt((weights + weights.mT) ** 2 + np.abs(torques) ** 2))
+    return np.linalg.solve(np.eye(count) - half, anchors + half @ anchors)  # Cayley's transform
+
+
 def _anchor_and_release(
     field: Field, starts: Array, method: Method, guard: Guard | None
 ) -> Solution:
@@ -154,7 +172,8 @@ def _anchor_and_release(
     exact = np.zeros(values.shape, bool)
     directions, images = anchors, field(anchors)
     values, tangents = _uphill(directions, images)
-    anchor_values, slopes, strides = values, inner(tangents, tangents), 0.9
+    anchor_values, slopes = values, inner(tangents, tangents)
+    strides = np.full(values.shape, _FIRST_STRIDE)
     for _ in range(method.max_iter):
         exact |= climbing & (slopes <= method.tol**2)
         climbing &= ~exact
@@ -196,7 +215,7 @@ def _refresh(field: Field, directions: Array, images: Array, wanted: Array) -> A
 def _iterate_freely(field: Field, directions: Array, method: Method) -> Solution:
     """Run the paper's Algorithm 1: ``u <- S(u, u) / norm`` from each start, unconstrained."""
     n_iter = np.zeros(len(directions), int)
-    moving = np.ones((*directions.shape[:2], 1), bool)
+    moving: Array = np.ones((*directions.shape[:2], 1), bool)
     for _ in range(method.max_iter):
         n_iter += moving.any(axis=(1, 2))
         _, tangents = _uphill(directions, images := field(directions))
@@ -204,7 +223,8 @@ def _iterate_freely(field: Field, directions: Array, method: Method) -> Solution
         if not moving.any():
             break
         directions = np.where(moving, _normalise(images), directions)
-    return Solution(directions, field.values(directions), ~moving, n_iter, ~moving.any(axis=(1, 2)))
+    converged = moving.sum(axis=(1, 2)) == 0
+    return Solution(directions, field.values(directions), ~moving, n_iter, converged)
 
 
 def _deflate(field: Field, starts: Array, method: Method, guard: Guard | None) -> Solution:
@@ -221,14 +241,17 @@ def _deflate(field: Field, starts: Array, method: Method, guard: Guard | None) -
             direction = _orthogonal_start(direction, earlier)
         velocity = np.zeros_like(direction)
         moving = np.ones((n_dwells, 1, 1), bool)
+        promising = ~moving
         for step in range(1, method.max_iter + 1):
             n_iter[moving[:, 0, 0] & (n_iter < step)] = step
             image = _deflated_image(field, direction, earlier, earlier_values, method)
             value, tangent = _uphill(direction, image)
             values[:, index : index + 1] = value
             moving &= (inner(tangent, tangent) > method.tol**2) & (inner(image, image) > 1e-24)
-            if guard is not None and step >= _DEFLATION_PATIENCE:
-                moving &= guard.exceeds_chance(value, index)
+            if guard is not None and step >= _DEFLATION_PATIENCE // 2:
+                # NPSA searches every dimension each time, so its chance level does not fall.
+                promising |= guard.exceeds_chance(value, index if method.name == "psa" else 0)
+                moving &= promising | (step < _DEFLATION_PATIENCE)
             if not moving.any():
                 break
             if field.contrast is MAGNITUDE and method.name == "npsa":

@@ -38,7 +38,7 @@ def fit_whitening(batch: Array, max_rank: int, n_jobs: int | None) -> Whitening:
         covariance[~np.isfinite(covariance)] = 0
         variances, axes = np.linalg.eigh(covariance)
         variances, axes = variances[:, ::-1][:, :max_rank], axes[..., ::-1][..., :max_rank]
-        noise = rounding**2 * np.vecdot(mean, mean, axis=1).real[:, 0]
+        noise = rounding**2 * np.vecdot(mean[..., 0], mean[..., 0]).real
         accurate = variances[:, -1] > variances[:, 0] / _MAX_SPREAD + noise + _TINY
         whitening = _assemble(mean, axes, np.sqrt(variances), np.full(n_dwells, max_rank))
     if accurate.all():
@@ -53,11 +53,8 @@ def _mean_and_covariance(batch: Array, n_jobs: int | None) -> tuple[Array, Array
     """Return both from one pass, taking moments about the mean of the first block."""
     n_rows = batch.shape[1]
     blocks = row_blocks(batch)
-    first = blocks[0].astype(np.result_type(batch, np.float64), order="C")
-    guess = first.sum(axis=2, keepdims=True) / first.shape[2]
-    if len(blocks) == 1:
-        first -= guess
-        return guess, first @ first.conj().mT / n_rows
+    n_first = blocks[0].shape[2]
+    guess = blocks[0] @ np.full((n_first, 1), 1 / n_first)
 
     def moments(block: Array) -> Array:
         with np.errstate(all="ignore"):  # Worker threads do not inherit the caller's state.
@@ -90,10 +87,10 @@ def _from_rows(batch: Array, max_rank: int, rounding: float, n_jobs: int | None)
         return np.multiply(block, 1 / unit, order="C")
 
     def triangle(block: Array) -> Array:
-        return np.linalg.qr((scaled(block) - mean).mT, mode="r")
+        return _triangular_factor((scaled(block) - mean).mT)
 
     def merge(upper: Array, lower: Array) -> Array:
-        return np.linalg.qr(np.concatenate([upper, lower], axis=1), mode="r")
+        return _triangular_factor(np.concatenate([upper, lower], axis=1))
 
     mean = fold_blocks(lambda block: scaled(block).sum(2, keepdims=True), blocks, n_jobs) / n_rows
     root = fold_blocks(triangle, blocks, n_jobs, merge).mT / np.sqrt(n_rows)
@@ -111,9 +108,17 @@ def _from_rows(batch: Array, max_rank: int, rounding: float, n_jobs: int | None)
     return Whitening(mean, matrix / size.mT, inverse * size, rank)
 
 
+def _triangular_factor(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+def settle_phases(columns: Array) -> Array:
+    """Give each column the sign or phase that is positive along one arbitrary, fixed vector."""
+    reference = np.sqrt(np.arange(2.0, columns.shape[1] + 2)) @ columns
+    return columns * np.sign(reference + _TINY).conj()[:, None]
+
+
 def _assemble(mean: Array, axes: Array, spreads: Array, rank: Array) -> Whitening:
-    # LAPACK leaves each axis's sign or phase to rounding; an arbitrary fixed vector settles it.
-    reference = np.sqrt(np.arange(2.0, axes.shape[1] + 2)) @ axes
-    axes = axes * np.sign(reference + _TINY).conj()[:, None]
+    axes = settle_phases(axes)  # LAPACK leaves them to rounding.
     spreads = spreads[:, None]
     return Whitening(mean, (axes / spreads).conj().mT, axes * spreads, rank)

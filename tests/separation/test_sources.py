@@ -1,0 +1,120 @@
+"""What the estimators recover from known mixtures."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import kurtosis, skew
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+
+from skradar import MPSA, NPSA, PKA, PPSA, PSA
+from skradar.metrics import amari_index, matched_correlation
+
+DEFLATIONS = [PSA(random_state=0), NPSA(random_state=0), MPSA(random_state=0)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("shape", [(4000, 6), (4000, 12), (65536, 30)])
+def test_ppsa_loses_no_gamma_source(mix, shape, seed):
+    sources, _, X = mix(*shape, seed)
+    assert matched_correlation(sources, PPSA().fit_transform(X)).min() > 0.9
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("estimator", [PPSA(), PPSA(algorithm="orthogonal"), *DEFLATIONS], ids=repr)
+def test_every_method_separates_and_the_guard_leaves_true_sources_alone(mix, estimator, is_complex):
+    sources, _, X = mix(4000, 6, is_complex=is_complex)
+    assert matched_correlation(sources, estimator.fit_transform(X)).min() > 0.97
+    assert estimator.significant_.all()
+
+
+def test_the_guard_changes_nothing_on_skewed_sources(mix):
+    X = mix(4000, 12)[2]
+    assert_allclose(PPSA().fit_transform(X), PPSA(ghost_rate=None).fit_transform(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_sources", [2, 3, 6, 12])
+def test_ppsa_unmixes_abundances_that_no_orthogonal_method_can(n_sources, rng):
+    # The shares that the sources leave go to a background, which is not observed.
+    shares = rng.dirichlet([0.5] * n_sources + [1.0], size=20_000)[:, :-1]
+    mixing = rng.normal(size=(n_sources, n_sources))
+    X = shares / shares.std(axis=0) @ mixing.T
+    assert amari_index(PPSA().fit(X).components_, mixing) < 0.01
+    assert amari_index(PPSA(algorithm="orthogonal").fit(X).components_, mixing) > 0.03
+
+
+def test_algorithm_1_as_printed_loses_sources(mix):
+    sources, _, X = mix(4000, 30)
+    outputs = PPSA(algorithm="paper", ghost_rate=None).fit_transform(X)
+    assert (matched_correlation(sources, outputs) < 0.9).sum() >= 3
+
+
+def test_the_orthogonal_stage_agrees_with_fastica_on_skewness(mix):
+    X = mix(20_000, 5)[2]
+    peer = FastICA(fun=lambda y: (y**2, 2 * y.mean(axis=-1)), random_state=0).fit_transform(X)
+    outputs = PPSA(algorithm="orthogonal").fit_transform(X)
+    assert matched_correlation(peer, outputs).min() > 0.999
+    assert_allclose(outputs.T @ outputs / len(X), np.eye(5), atol=1e-10)
+
+
+# The shapes take the tensor and the rows, each in double and in single precision.
+@pytest.mark.parametrize("shape", [(3000, 5), (9000, 16), (380, 20), (1500, 40)])
+def test_exact_marks_the_eigenvectors_of_the_brute_force_tensor(mix, shape):
+    X = mix(*shape)[2]
+    ppsa = PPSA()
+    outputs = ppsa.fit_transform(X)
+    Z = (X - ppsa.mean_) @ ppsa.whitening_.T
+    vectors, images = Z.T @ outputs / len(X), Z.T @ outputs**2 / len(X)
+    sines = np.linalg.norm(images - skew(outputs) * vectors, axis=0) / np.linalg.norm(
+        images, axis=0
+    )
+    assert_array_equal(ppsa.exact_, sines < 1.1 * ppsa.tol)
+    assert ppsa.exact_.any()
+    assert_allclose(ppsa.contrast_, skew(outputs), atol=1e-5)
+    assert (np.diff(ppsa.contrast_) <= 0).all()
+    assert np.triu(np.abs(vectors.T @ vectors), 1).max() < 0.96
+
+
+def test_fewer_components_are_the_strongest_of_all(mix):
+    X = mix(4000, 6)[2]
+    assert_allclose(PPSA(2).fit_transform(X), PPSA().fit_transform(X)[:, :2], atol=1e-10)
+
+
+def test_momentum_converges_where_psa_oscillates(rng):
+    X = rng.dirichlet([0.5] * 3, size=5000)
+    with pytest.warns(ConvergenceWarning):
+        PSA(random_state=0, max_iter=200).fit(X)
+    assert MPSA(random_state=0).fit(X).n_iter_ < 50
+
+
+def test_pka_separates_symmetric_sources_of_either_sign(rng):
+    sources = np.c_[rng.laplace(size=(5000, 2)), rng.uniform(size=5000), np.sin(np.arange(5000))]
+    pka = PKA(random_state=0)
+    outputs = pka.fit_transform(sources @ rng.normal(size=(4, 4)))
+    assert matched_correlation(sources, outputs).min() > 0.99
+    assert_allclose(pka.contrast_, kurtosis(outputs), atol=1e-10)
+
+
+def test_pka_separates_complex_sources_circular_or_not(rng):
+    sources = np.c_[
+        1j ** rng.integers(4, size=5000), rng.choice([-1, 1], 5000), rng.laplace(size=5000)
+    ]
+    outputs = PKA(random_state=0).fit_transform(sources @ rng.normal(size=(3, 6)).view(complex))
+    assert matched_correlation(sources, outputs).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [PPSA(algorithm=name) for name in ("anchored", "orthogonal", "paper")]
+    + [kind(random_state=0) for kind in (PSA, NPSA, MPSA, PKA)],
+    ids=repr,
+)
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_every_solver_warns_and_counts_truly(mix, estimator, is_complex, recwarn):
+    X = mix(4000, 3, is_complex=is_complex)[2]
+    needed = estimator.set_params(max_iter=1000).fit(X).n_iter_
+    assert estimator.set_params(max_iter=needed).fit(X).n_iter_ == needed
+    assert not recwarn
+    with pytest.warns(ConvergenceWarning, match="raise max_iter"):
+        estimator.set_params(max_iter=needed - 1).fit(X)
+    assert estimator.n_iter_ == needed - 1

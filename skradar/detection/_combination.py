@@ -64,6 +64,10 @@ class Combination(NamedTuple):
         together = self.sum_scale(np.sum(each * self.sum_weights, axis=-1, keepdims=True))
         return np.concatenate([each, together], axis=-1)
 
+    def shares(self) -> Array:
+        """Return each member's own weight, plus its part of the sum's."""
+        return self.weights[:-1] + self.weights[-1] * self.sum_weights / self.sum_weights.sum()
+
     def __call__(self, scores: Array) -> Array:
         return logsumexp(self.surprises(scores) + np.log(self.weights), axis=-1)
 

@@ -22,7 +22,6 @@ from skradar.processing._front_ends import receiver_offset
 BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 128
 IGNORED = -1
-TOGETHER = "together"
 
 
 def _name_members(estimators: Any) -> dict[str, Any]:
@@ -35,8 +34,8 @@ def _name_members(estimators: Any) -> dict[str, Any]:
     for member in estimators:
         if not (isinstance(member, tuple) and len(member) == 2 and hasattr(member[1], "fit")):
             raise ValueError(f"{usage}, but holds {member!r}.")
-    if len(dict(estimators).keys() - {TOGETHER}) < len(estimators):
-        raise ValueError(f"Give each of the estimators a name of its own, other than {TOGETHER!r}.")
+    if len(dict(estimators)) < len(estimators):
+        raise ValueError("Two of the estimators have the same name: give each its own.")
     return dict(estimators)
 
 
@@ -45,7 +44,8 @@ class FusionDetector(BaseDetector):
 
     Each member's out-of-fold scores are put on one scale, by how rare they are among the
     negatives. A row then scores as its most surprised member does, less a penalty for members
-    that seldom found the training targets. With negatives alone, all members count equally.
+    that seldom found the training targets. A weighted sum of all members competes with them, for
+    targets that several see faintly. With negatives alone, all members count equally.
 
     Parameters
     ----------
@@ -69,9 +69,7 @@ class FusionDetector(BaseDetector):
     Attributes
     ----------
     weights_ : dict of str to float
-        Each member's weight: about the share of training targets that it found best. The last
-        entry, "together", is for a weighted sum of all members, which finds targets that several
-        see faintly.
+        Each member's weight: about its share in finding the training targets. They sum to one.
     offset_ : complex or float
         The mean of the negatives, such as an ADC offset, which is taken off before the default
         members. Zero with members of your own.
@@ -139,8 +137,7 @@ class FusionDetector(BaseDetector):
         )
         codes[np.isnan(scores).any(axis=-1)] = IGNORED
         self._combination = self._combine(scores, codes)
-        weights = self._combination.weights.tolist()
-        self.weights_ = dict(zip([*members, TOGETHER], weights, strict=True))
+        self.weights_ = dict(zip(members, self._combination.shares().tolist(), strict=True))
         # The combination is learnt too, so each fold is scored by one learnt without it.
         fused = np.full(codes.shape, np.nan)
         for train, test in folds:
@@ -166,7 +163,7 @@ class FusionDetector(BaseDetector):
         if X.ndim == 3 and not self._scores_cells:
             raise ValueError(f"The fit was on series, but X is a stack of shape {X.shape}.")
         score = partial(
-            score_members, fitted=self._members, names=list(self.weights_)[:-1], offset=self.offset_
+            score_members, fitted=self._members, names=list(self.weights_), offset=self.offset_
         )
         # The rows of one dwell belong together.
         if X.ndim == 2 and self._scores_cells:
@@ -185,5 +182,5 @@ class FusionDetector(BaseDetector):
         """
         check_is_fitted(self, "threshold_")
         scores = self._member_scores(self._validate(X, reset=False))
-        surprises = np.moveaxis(self._combination.surprises(scores), -1, 0)
+        surprises = np.moveaxis(self._combination.surprises(scores)[..., :-1], -1, 0)
         return dict(zip(self.weights_, surprises, strict=True))

@@ -43,7 +43,10 @@ for scene in ["noise", "ground", "airborne"]:
         f"{(detect(PPSA(), paper) >= paper_labels).all(axis=1).mean():.3f}",
     )
 
-print()
+spiky, _ = make_dwells(
+    n_dwells // 10, scene="airborne", n_targets=0, clutter_shape=1.0, random_state=3
+)
+print(f"\nPfa in airborne K-distributed clutter of shape 1: {detect(PPSA(), spiky).mean():.3f}\n")
 print_row("Rows x sources", "Algorithm 1, no guard", "Anchored, no guard", "Default")
 rng = np.random.default_rng(0)
 for n_rows, n_sources in [(100, 3), (300, 12), (1000, 3), (2000, 12), (2000, 30)]:

@@ -77,6 +77,10 @@ class PerDwell(MetaEstimatorMixin, StatelessTransformer):
             outputs[index] = result
         return outputs if data.ndim == 3 else outputs[0]
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Keep arrays, since a column has no fixed meaning from one dwell to the next."""
+        return self
+
     def _check(self, X: ArrayLike, *, reset: bool) -> Array:
         if not hasattr(self.transformer, "fit_transform"):
             raise ValueError(

@@ -45,6 +45,7 @@ def test_per_dwell_refuses_what_is_no_transformer():
 def test_fastica_stands_in_the_chain():
     stack, labels = make_dwells(3, n_targets=1, snr_db=17, random_state=0)
     chain = make_pipeline(IQToReal(), PerDwell(FastICA(4, random_state=0)), CFARDetector())
+    chain.set_output(transform="pandas")
     assert chain.fit(stack).predict(stack)[labels == 1].all()
 
 

@@ -218,9 +218,10 @@ class MPSA(_Deflation):
 class PKA(_Deflation):
     """Principal kurtosis analysis, which separates symmetric sources of either sign of kurtosis.
 
-    It is `PSA` on the fourth cumulant tensor K, with the step ``u <- K(u, u, u) / norm``. The
-    product is taken from the rows, so K is never stored. ``contrast_`` is the excess kurtosis,
-    and outputs are in order of its absolute value.
+    It is `PSA` on the fourth cumulant tensor K, with the step ``u <- K(u, u, u) / norm``. A
+    direction that is slow to settle gets the momentum of `MPSA`. The product is taken from the
+    rows, so K is never stored. ``contrast_`` is the excess kurtosis, and outputs are in order of
+    its absolute value.
 
     Parameters
     ----------

@@ -257,7 +257,10 @@ def _deflate(field: Field, starts: Array, method: Method, guard: Guard | None) -
             if field.contrast is MAGNITUDE and method.name == "npsa":
                 # Unlike a cumulant, this contrast repels from a sparse source, which would cycle.
                 image = image + np.copysign(0.5, value) * direction
-            velocity = method.momentum * velocity + np.copysign(1, value) * _normalise(image)
+            # PKA's plain step is fast on independent sources, but may cycle on others.
+            cycling = method.order == 4 and step > _UNDAMPED_STEPS
+            momentum = MOMENTUM if cycling else method.momentum
+            velocity = momentum * velocity + np.copysign(1, value) * _normalise(image)
             direction = np.where(moving, _normalise(velocity), direction)
         converged &= ~moving[:, 0, 0]
         found[:, index : index + 1] = direction

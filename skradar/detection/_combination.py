@@ -57,6 +57,7 @@ class Combination(NamedTuple):
     sum_weights: Array
     sum_scale: SurpriseScale
     weights: Array
+    cap: float
 
     def surprises(self, scores: Array) -> Array:
         """Convert scores (..., n_members) to the experts' surprises (..., n_members + 1)."""
@@ -64,9 +65,15 @@ class Combination(NamedTuple):
         together = self.sum_scale(np.sum(each * self.sum_weights, axis=-1, keepdims=True))
         return np.concatenate([each, together], axis=-1)
 
-    def shares(self) -> Array:
-        """Return each member's own weight, plus its part of the sum's."""
-        return self.weights[:-1] + self.weights[-1] * self.sum_weights / self.sum_weights.sum()
+    def shares(self, targets: Array) -> Array:
+        """Return each member's part in the scores of ``targets``, alone or through the sum."""
+        if not len(targets):
+            return np.full(len(self.scales), 1 / len(self.scales))
+        surprises = self.surprises(targets)
+        credit = softmax(np.minimum(surprises, self.cap) + np.log(self.weights), axis=1)
+        terms = (np.minimum(surprises[:, :-1], self.cap) + 1e-9) * self.sum_weights
+        through_sum = credit[:, -1:] * terms / terms.sum(axis=1, keepdims=True)
+        return np.mean(credit[:, :-1] + through_sum, axis=0)
 
     def __call__(self, scores: Array) -> Array:
         return logsumexp(self.surprises(scores) + np.log(self.weights), axis=-1)
@@ -95,7 +102,8 @@ def fit_combination(negatives: Array, targets: Array, pfa: float) -> Combination
     background = _surprises(scales, negatives)
     sum_weights = _fit_sum(background, _surprises(scales, targets), cap)
     weights = np.full(len(scales) + 1, 1 / (len(scales) + 1))
-    combination = Combination(scales, sum_weights, fit_surprise(background @ sum_weights), weights)
+    sum_scale = fit_surprise(background @ sum_weights)
+    combination = Combination(scales, sum_weights, sum_scale, weights, cap)
     surprises = np.minimum(combination.surprises(targets), cap)
     prior_count = max(1.0, PRIOR_SHARE * len(targets))
     for _ in range(N_EM_STEPS if len(targets) else 0):

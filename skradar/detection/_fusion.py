@@ -137,7 +137,8 @@ class FusionDetector(BaseDetector):
         )
         codes[np.isnan(scores).any(axis=-1)] = IGNORED
         self._combination = self._combine(scores, codes)
-        self.weights_ = dict(zip(members, self._combination.shares().tolist(), strict=True))
+        shares = self._combination.shares(scores[codes == 1])
+        self.weights_ = dict(zip(members, shares.tolist(), strict=True))
         # The combination is learnt too, so each fold is scored by one learnt without it.
         fused = np.full(codes.shape, np.nan)
         for train, test in folds:

@@ -39,10 +39,11 @@ def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> 
         return members | {"tone": DopplerDetector(n_reference=None), "chirp": ChirpDetector()}
     window = min(64, n_pulses // 8 * 2)
     quick, fine = (ClutterWhitener(window_length=length) for length in (window, 2 * window))
+    quick_window = int(np.clip(n_pulses // 8, 8, 128))
     members |= {
         "tone": make_pipeline(quick, DopplerDetector(n_reference=None)),
         "chirp": make_pipeline(quick, ChirpDetector()),
-        "quick_track": make_pipeline(quick, TrackDetector(window_length=2 * window)),
+        "quick_track": make_pipeline(quick, TrackDetector(window_length=quick_window)),
         "slow_track": make_pipeline(fine, TrackDetector(window_length=4 * window)),
     }
     if has_targets and n_pulses >= MIN_LEARNT_PULSES:

@@ -48,6 +48,8 @@ def read_labels(
         )
     if values.dtype == object:
         values = np.array(values.tolist())
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported as y: use 1 for targets and 0 elsewhere.")
     if values.dtype.kind not in "biufUS":
         raise ValueError(f"Unknown label type {values.dtype}: use integers or text, with no gaps.")
     check_finite(values, name="y")

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from skradar._labels import Labels, read_labels
 from skradar._validation import Array, check_pfa, validate_input
 from skradar.detection._folds import Folds, make_folds
-from skradar.detection._threshold import calibrate
+from skradar.detection._threshold import calibrate, warn_if_saturated
 
 
 class BaseDetector(ClassifierMixin, BaseEstimator):
@@ -100,6 +100,8 @@ class BaseDetector(ClassifierMixin, BaseEstimator):
         pfa = check_pfa(self.pfa)
         data = self._validate(X, reset=True)
         labels = None if y is None else self._read_labels(data, y)
+        if labels is not None and not labels.is_background.any():
+            raise ValueError("y holds one class, the target: add target-free rows or cells.")
         if labels is not None:
             self.classes_ = labels.classes
         elif self.pos_label is None:
@@ -108,16 +110,20 @@ class BaseDetector(ClassifierMixin, BaseEstimator):
             self.classes_ = read_labels([self.pos_label], pos_label=self.pos_label).classes
         self._prepare(data, labels)
         analytic = self._analytic_threshold()
-        negatives, blocks = np.empty(0), []
+        negatives, targets, blocks = np.empty(0), np.empty(0), []
         if labels is not None or analytic is None:
             folds = make_folds(self.cv, data, labels, groups)
             scores = np.asarray(self._calibration_scores(data, labels, folds, groups), dtype=float)
             usable = ~np.isnan(scores) & (True if labels is None else labels.is_background)
             negatives = scores[usable]
+            if labels is not None:
+                targets = scores[labels.is_target]
             blocks = [scores[test][usable[test]] for _, test in folds]
         self.threshold_, self.calibration_, self.pfa_interval_, self.n_negatives_ = calibrate(
             negatives, pfa, analytic=analytic, blocks=blocks
         )
+        if analytic is None:
+            warn_if_saturated(negatives, targets, self.threshold_)
         return self
 
     def score_samples(self, X: ArrayLike) -> Array:

@@ -46,8 +46,8 @@ def _estimate_looks(stack: Array, is_background: Array, lag: int) -> float:
     live = (first > 0) & (second > 0)
     if not live.any():
         return 1.0
-    contrast = np.mean(((first - second)[live] / (first + second)[live]) ** 2)
-    return float(np.clip((1 / max(contrast, 1e-6) - 1) / 2, 0.5, None))
+    contrast = float(np.mean(((first - second)[live] / (first + second)[live]) ** 2))
+    return max((1 / max(contrast, 1e-6) - 1) / 2, 0.5)
 
 
 class CFARDetector(BaseDetector):
@@ -142,6 +142,8 @@ class CFARDetector(BaseDetector):
         axis = make_axis(self.n_guard, self.n_reference, self.reference_step, "shrink")
         window = Window(axis, Axis())
         is_ambiguous = self.scale == "auto" and X.dtype.kind != "c" and X.min() >= 0
+        if self.scale == "auto" and X.dtype.kind != "c" and not is_ambiguous and X.max() <= 0:
+            raise ValueError("X is never positive, so it is no amplitude: declare scale='db'.")
         self.scale_ = {"auto": "power" if is_ambiguous else "amplitude"}.get(self.scale, self.scale)
         # This share for each of the independent channels gives pfa over all of them.
         pfa = float(-np.expm1(np.log1p(-check_cfar_pfa(self.pfa)) / X.shape[-1]))

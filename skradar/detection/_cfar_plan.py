@@ -55,10 +55,10 @@ def make_plan(window: Window, method: str, rank: Any, scale: str, looks: float, 
     """Check the parameters that do not depend on the data's shape."""
     check_option("method", method, METHODS)
     check_option("scale", scale, SCALES)
-    if not 1 <= window.n_cells <= MAX_REFERENCE_CELLS:
+    if not 1 <= window.n_cells <= MAX_REFERENCE_CELLS[method]:
         raise ValueError(
             f"The window has {window.n_cells} reference cells: set n_reference so that it has "
-            f"from 1 to {MAX_REFERENCE_CELLS}."
+            f"from 1 to {MAX_REFERENCE_CELLS[method]}, the limit for method={method!r}."
         )
     return Plan(window, method, check_rank(rank, window.n_cells), scale, looks, pfa)
 

@@ -10,10 +10,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
 from skradar._labels import Labels, read_labels
-from skradar._validation import Array
+from skradar._validation import Array, check_finite
 from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
-from skradar.detection._out_of_fold import fit_out_of_fold
+from skradar.detection._out_of_fold import fit_out_of_fold, refitted_detector
 from skradar.metrics._scorers import final_step, label_options, target_scores
 
 
@@ -97,28 +97,35 @@ class FalseAlarmControl(MetaEstimatorMixin, BaseDetector):
             raise ValueError(f"X must hold samples along its first axis, but is {X!r}.")
         return data
 
+    def _frozen_classes(self) -> Array | None:
+        """Negatives alone do not say what a frozen classifier calls a target; its classes do."""
+        if not isinstance(self.estimator, FrozenEstimator):
+            return None
+        known = getattr(final_step(self.estimator), "classes_", None)
+        options = label_options(self.estimator, self.pos_label, self.ignore_label)
+        return None if known is None else read_labels(known, **options).classes
+
     def _read_labels(self, X: Any, y: ArrayLike) -> Labels:
         is_stack = X.ndim > 2 and np.shape(np.asarray(y))[1:] not in ((), (1,))
         options = label_options(self.estimator, self.pos_label, self.ignore_label)
+        if (classes := self._frozen_classes()) is not None:
+            options["pos_label"] = classes.tolist()[1]
         return read_labels(y, X.shape[: 2 if is_stack else 1], **options)
 
     def _calibration_scores(
         self, X: Any, labels: Labels | None, folds: Folds, groups: ArrayLike | None
     ) -> Array:
         estimator = clone(self.estimator)
-        if labels is not None and not labels.is_background.any():
-            raise ValueError("y holds one class, the target: add target-free samples.")
         if isinstance(estimator, FrozenEstimator):
-            # Negatives alone do not say what the fitted estimator calls a target.
-            known = getattr(final_step(estimator), "classes_", None)
-            if known is not None and (labels is None or not labels.is_target.any()):
-                options = label_options(estimator, self.pos_label, self.ignore_label)
-                self.classes_ = read_labels(known, **options).classes
+            if labels is None and (classes := self._frozen_classes()) is not None:
+                self.classes_ = classes
             self.estimator_ = estimator
-            return self._statistic(X)
-        if isinstance(step := final_step(estimator), BaseDetector):
+            scores = self._statistic(X)
+            check_finite(scores, name="The estimator's score")
+            return scores
+        if (detector := refitted_detector(estimator)) is not None:
             # Its own threshold goes unused, so it must not ask for more negatives than this one.
-            step.set_params(pfa=self.pfa)
+            detector.set_params(pfa=self.pfa)
         progress = "FalseAlarmControl folds" if self.verbose else None
         self.estimator_, scores = fit_out_of_fold(
             estimator, X, labels, folds, groups, n_jobs=self.n_jobs, progress=progress

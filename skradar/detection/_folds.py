@@ -68,19 +68,15 @@ def make_folds(cv: Any, X: Any, labels: Labels | None, groups: ArrayLike | None)
     n_samples = shape[0]
     if groups is not None:
         groups = check_groups(groups, n_samples)
-    classes = None
-    if labels is not None:
-        # A splitter can stratify a stack only by whether a dwell holds a target.
-        is_stack = labels.values.ndim > 1
-        classes = labels.is_target.any(axis=1) if is_stack else labels.is_target
+    # A stack can be stratified only by whether a dwell holds a target.
+    is_target = np.zeros(n_samples) if labels is None else labels.is_target
+    classes = np.count_nonzero(is_target.reshape(n_samples, -1), axis=1).clip(max=1)
     if cv is not None and not isinstance(cv, Integral):
-        y = np.zeros(n_samples, dtype=int) if classes is None else classes.astype(int)
-        return list(check_cv(cv).split(X, y, groups))
+        return list(check_cv(cv).split(X, classes, groups))
     n_splits = 5 if cv is None else check_integer("cv", cv, 2)
     if groups is None:
         order = np.arange(n_samples)
-        by_class = classes is not None and labels is not None and labels.values.ndim == 1
-        spans = _class_spans(order, classes if by_class else np.zeros(n_samples), n_splits)
+        spans = _class_spans(order, classes, n_splits)
         return [(order[spans != span], order[spans == span]) for span in np.unique(spans)]
     distinct, position = np.unique(groups, return_inverse=True)
     # Numbers that skip, and run over many row lengths, are first pulses: windows may overlap.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import clone, is_outlier_detector
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -55,6 +55,13 @@ def _learns(estimator: Any) -> bool:
     return not isinstance(estimator, FrozenEstimator)
 
 
+def refitted_detector(estimator: Any) -> BaseDetector | None:
+    """Return the detector that an estimator ends in, unless it is frozen and must stay so."""
+    if isinstance(estimator, Pipeline):
+        return refitted_detector(estimator[-1])
+    return estimator if isinstance(estimator, BaseDetector) else None
+
+
 def _group_parameter(estimator: Any) -> str | None:
     """Return the name under which the estimator's ``fit`` wants groups, if it does."""
     if get_config()["enable_metadata_routing"]:
@@ -74,12 +81,15 @@ def fit_on_rows(
 ) -> Any:
     """Fit a clone on ``rows`` (by default all), less any samples whose label is ignored."""
     model = clone(estimator)
-    step = final_step(model)
+    detector = refitted_detector(model)
     y = None if labels is None else labels.values
-    if labels is not None and isinstance(step, BaseDetector):
-        step.set_params(pos_label=labels.classes.tolist()[1], ignore_label=labels.ignore_label)
-    elif labels is not None and labels.values.ndim == 1 and not labels.counts.all():
-        rows = np.flatnonzero(labels.counts) if rows is None else rows[labels.counts[rows]]
+    if labels is not None and detector is not None:
+        detector.set_params(pos_label=labels.classes.tolist()[1], ignore_label=labels.ignore_label)
+    elif labels is not None and labels.values.ndim == 1:
+        # An outlier detector reads no labels, and would take the targets for normal.
+        keep = labels.is_background if is_outlier_detector(final_step(model)) else labels.counts
+        if not keep.all():
+            rows = np.flatnonzero(keep) if rows is None else rows[keep[rows]]
     if rows is not None:
         X, y, groups = (take_rows(part, rows) for part in (X, y, groups))
     name = None if groups is None else _group_parameter(model)

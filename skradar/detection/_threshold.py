@@ -55,7 +55,7 @@ def calibrate(
     n_negatives = len(negatives)
     if analytic is not None and not n_negatives:
         return Calibration(analytic, "analytic", (pfa, pfa), 0)
-    if analytic is not None and not _is_refuted(np.sum(negatives > analytic), n_negatives, pfa):
+    if analytic is not None and not _is_refuted(negatives > analytic, pfa):
         threshold, source = analytic, "analytic"
     elif pfa * (n_negatives + 1) >= 1 - 1e-9:
         threshold, source = order_statistic(negatives, n_negatives, pfa), "empirical"
@@ -76,8 +76,20 @@ def calibrate(
     return Calibration(threshold, source, (float(low), float(high)), n_negatives)
 
 
-def _is_refuted(n_alarms: int, n_negatives: int, pfa: float) -> bool:
+def warn_if_saturated(negatives: Array, targets: Array, threshold: float) -> None:
+    """Warn when targets pile up at a top score, such as a probability of 1, that is no alarm."""
+    top = np.max(targets, initial=-np.inf)
+    if negatives.max() <= top <= threshold and np.sum(targets == top) > 1:
+        warnings.warn(
+            f"The scores saturate at {top:g}, and this pfa needs a threshold of {threshold:g}, so "
+            "nothing may be detected. Use a finer score or more negatives, or raise pfa.",
+            stacklevel=3,
+        )
+
+
+def _is_refuted(alarms: Array, pfa: float) -> bool:
     """Run a two-sided binomial test. One alarm alone, perhaps a missed label, proves nothing."""
+    n_alarms, n_negatives = int(alarms.sum()), len(alarms)
     too_many = n_alarms > 1 and bdtrc(n_alarms - 1, n_negatives, pfa) < REFUTATION_LEVEL / 2
     return bool(too_many or bdtr(n_alarms, n_negatives, pfa) < REFUTATION_LEVEL / 2)
 

@@ -14,7 +14,8 @@ from scipy.optimize import brentq
 from skradar._validation import Array, check_integer, check_option, check_pfa, check_real
 
 METHODS = ("ca", "go", "so", "os")
-MAX_REFERENCE_CELLS = 1_000_000
+# Every count of cells that occurs at an edge needs its own factor; only averaging has a formula.
+MAX_REFERENCE_CELLS = {"ca": 1_000_000, "go": 4096, "so": 4096, "os": 4096}
 SMALLEST_PFA = 1e-30
 
 
@@ -58,8 +59,11 @@ def noise_law(
     weights = step * below * above
     n_cells = n_before + n_after
     if method == "os":
-        share_below = special.betaincinv(rank, n_cells - rank + 1, below)
-        share_above = special.betaincinv(n_cells - rank + 1, rank, above)
+        # The ordered statistic's own quantile follows a beta law.
+        a, b, is_low = rank, n_cells - rank + 1, below < 0.5
+        lower, upper = special.betaincinv, special.betainccinv
+        share_below = np.where(is_low, lower(a, b, below), upper(a, b, above))
+        share_above = np.where(is_low, upper(b, a, below), lower(b, a, above))
         return _gamma_quantile(looks, share_below, share_above), weights
     if not compares_sides:
         return _gamma_quantile(n_cells * looks, below, above) / n_cells, weights
@@ -101,7 +105,7 @@ def check_window_law(
 ) -> tuple[str, int, int, int, float, float]:
     """Return the arguments of `noise_law` and `solve_factor` for a full window along one axis."""
     check_option("method", method, METHODS)
-    n_side = check_integer("n_reference", n_reference, 1, MAX_REFERENCE_CELLS // 2)
+    n_side = check_integer("n_reference", n_reference, 1, MAX_REFERENCE_CELLS[method] // 2)
     rank = check_rank(rank, 2 * n_side)
     return method, n_side, n_side, rank, check_looks(n_integrated), check_cfar_pfa(pfa)
 

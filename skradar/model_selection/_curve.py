@@ -24,7 +24,7 @@ from skradar._validation import (
 from skradar.detection._base import BaseDetector
 from skradar.detection._control import FalseAlarmControl
 from skradar.detection._folds import make_folds
-from skradar.detection._out_of_fold import fit_on_rows
+from skradar.detection._out_of_fold import fit_on_rows, refitted_detector
 from skradar.detection._threshold import ExtrapolationWarning
 from skradar.metrics._detection import binomial_interval, rate_from_counts
 from skradar.metrics._scorers import final_step
@@ -51,7 +51,7 @@ def _with_pfa(estimator: Any, pfa: float | None, needs_threshold: bool) -> tuple
     if pfa is None and own is None:
         raise ValueError(f"{type(step).__name__} has no false alarm rate of its own: give pfa.")
     pfa = check_pfa(own if pfa is None else pfa)
-    if own is not None and not isinstance(model, FrozenEstimator):
+    if refitted_detector(model) is not None:
         step.set_params(pfa=pfa)
     elif needs_threshold and own != pfa:
         model = FalseAlarmControl(model, pfa)

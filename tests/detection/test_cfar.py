@@ -293,6 +293,7 @@ def with_value(value):
         (np.ones(40), {"n_reference": 0}, "0 reference cells"),
         (np.ones(40), {"n_reference": 10**9}, "n_reference"),
         (np.ones(40), {"n_reference": 10**5}, "reaches"),
+        (np.ones(9000), {"n_reference": 3000, "method": "go"}, "4096, the limit"),
         (np.ones(20), {"edge": "wrap"}, "wraps on to itself"),
         (np.ones(40), {"n_guard": (1, 1)}, "2 axes"),
         (np.ones(40), {"n_guard": (1, 1, 1)}, "pair"),

@@ -107,7 +107,7 @@ WORK = {
         lambda: skradar.FalseAlarmControl(skradar.LogEuclideanKNN(), 0.05),
         partial(matrices, 200, 4),
     ),
-    "FusionDetector": (lambda: skradar.FusionDetector(pfa=0.05), partial(series, 40, 256)),
+    "FusionDetector": (lambda: skradar.FusionDetector(pfa=0.1, cv=2), partial(series, 20, 256)),
 }
 
 

@@ -46,13 +46,13 @@ ESTIMATORS = {
         sr.EnergyDetector(0.1),
         sr.DopplerDetector(0.1),
         sr.ChirpDetector(0.1, max_sweep=0.001),
-        sr.TrackDetector(0.1),
+        sr.TrackDetector(0.1, window_length=512),
         sr.RadonDetector(0.1, max_sweep=0.02),
         sr.SobelDetector(0.1),
         sr.ClutterWhitener(),
         SMALL_IMAGES,
         sr.DenseSIFTCovariance(spectrogram=SMALL_IMAGES),
-        sr.FusionDetector(pfa=0.1),
+        sr.FusionDetector(pfa=0.1, cv=2),
     ],
     "matrices": [
         sr.LogEuclideanFeatures(),
@@ -142,6 +142,7 @@ def test_maps_do_not_copy_mapped_input(mapped, display):
 @pytest.mark.parametrize(("estimator", "layout"), CASES)
 def test_quiet_unless_verbose(capfd, estimator, layout):
     X, y = data(layout, N_SMALL[layout])
+    X = X[:, :512] if layout == "series" else X
     if isinstance(estimator, sr.FalseAlarmControl):
         chain = make_pipeline(sr.PPSA(2), sr.CFARDetector())
         estimator = clone(estimator).set_params(estimator=chain)

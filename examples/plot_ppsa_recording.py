@@ -41,19 +41,20 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("path", help="uwb_node101.mat, or a Yantai file")
 parser.add_argument("--radar", choices=["uwb", "yantai"], default="uwb")
 parser.add_argument("--target", type=int, nargs=2, help="the target's first and last cell")
+parser.add_argument("--step", type=int, help="cells between CFAR's references (8 or, Yantai, 3)")
 parser.add_argument("--size", choices=N_PULSES, default="default")
 parser.add_argument("--output", default="plot_ppsa_recording.png")
 args = parser.parse_args()
 pulses = slice(N_PULSES[args.size])
 
 # %%
-# Both radars sample range more finely than they resolve it, so the reference cells are spaced.
+# Where range is sampled more finely than it is resolved, the reference cells must be spaced.
 if args.radar == "yantai":
-    echoes, target, step = load_yantai(args.path, pulses=pulses).data, args.target, 3
+    echoes, target, step = load_yantai(args.path, pulses=pulses).data, args.target, args.step or 3
 else:
     scans = load_echoes(args.path, "scn.scn", pulse_axis=0, pulses=pulses).data
     # The scans are real samples of the carrier; their analytic signal is I/Q.
-    echoes, target, step = hilbert(scans, axis=0), args.target or (305, 380), 8
+    echoes, target, step = hilbert(scans, axis=0), args.target or (305, 380), args.step or 8
 
 boundary = find_clutter_boundary(echoes)
 region, cells = echoes[boundary:], np.arange(boundary, len(echoes))

@@ -57,6 +57,14 @@ def _excess_db(stack: Array, n_guard: int, pfa: float) -> Array:
         return np.maximum(10 * np.log10(live * distances / limits), -SCORE_LIMIT_DB)
 
 
+def _interleaved_excess_db(stack: Array, step: int, n_guard: int, pfa: float) -> Array:
+    """Score each set of cells ``step`` apart as a dwell of its own, whose cells are independent."""
+    scores = np.empty(stack.shape[:2])
+    for first in range(step):
+        scores[:, first::step] = _excess_db(stack[:, first::step], n_guard, pfa)
+    return scores
+
+
 class MahalanobisDetector(BaseDetector):
     """Detect range cells that lie far from the others, in the metric of their covariance.
 
@@ -65,7 +73,7 @@ class MahalanobisDetector(BaseDetector):
 
     Without labels, the threshold is exact for independent Gaussian cells of any one covariance,
     real or complex. With labels, it is replaced by a measured one if the target-free cells refute
-    it, as they do on magnitudes, in spiky clutter, or where range is oversampled.
+    it, as they do on magnitudes and in spiky clutter.
 
     Parameters
     ----------
@@ -73,6 +81,8 @@ class MahalanobisDetector(BaseDetector):
         False alarm probability per range cell.
     n_guard : int, default=2
         Cells on each side that are left out, so that a spread target does not mask itself.
+    reference_step : int, default=1
+        Use only every so-many-th cell, where range is oversampled that many times.
     cv, pos_label, ignore_label
         As in `CFARDetector`.
     verbose : bool, default=False
@@ -100,6 +110,7 @@ class MahalanobisDetector(BaseDetector):
         pfa: float = 1e-3,
         *,
         n_guard: int = 2,
+        reference_step: int = 1,
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,
@@ -107,11 +118,13 @@ class MahalanobisDetector(BaseDetector):
     ):
         super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label)
         self.n_guard = n_guard
+        self.reference_step = reference_step
         self.verbose = verbose
 
     def _prepare(self, X: Array, labels: Labels | None) -> None:
         n_cells, n_columns = X.shape[-2:]
         needed = n_columns + 2 * check_integer("n_guard", self.n_guard, 0, MAX_GUARD) + 2
+        needed *= check_integer("reference_step", self.reference_step)
         if n_cells < needed:
             raise ValueError(
                 f"A covariance of {n_columns} columns with n_guard={self.n_guard} needs {needed} "
@@ -125,5 +138,7 @@ class MahalanobisDetector(BaseDetector):
 
     def _statistic(self, X: Array) -> Array:
         self._prepare(X, None)
-        kernel = partial(_excess_db, n_guard=self.n_guard, pfa=self.pfa)
+        kernel = partial(
+            _interleaved_excess_db, step=self.reference_step, n_guard=self.n_guard, pfa=self.pfa
+        )
         return map_dwells(kernel, X, progress="MahalanobisDetector" if self.verbose else None)

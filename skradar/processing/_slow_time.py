@@ -140,7 +140,7 @@ class DopplerFilterBank(SteeredStep):
     dopplers : array-like, optional
         In cycles per pulse, or per unit of ``pulse_times`` (Hz for seconds). The default is a
         rising grid about zero that covers every distinct Doppler: one PRF, or up to eight on
-        uneven times. Real input gets only the part between zero and the edge, both excluded.
+        uneven times. Real input gets the positive side, less one resolution cell at each end.
     pulse_times : array-like of shape (n_pulses,), optional
         The default is even spacing.
     n_elements : int, default=1

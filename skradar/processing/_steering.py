@@ -75,9 +75,10 @@ def doppler_grid(times: Array, oversample: int, *, one_sided: bool = False) -> A
     n_filters = oversample * round(cycles * len(times) / (len(times) - 1))
     index: Array = np.arange(n_filters) - n_filters // 2
     if one_sided:
-        # Real data mirror the negative side, and give real outputs at zero and at the edge,
+        # Real data mirror the negative side. Near zero and the edge they give nearly real outputs,
         # whose heavier tails would break a threshold that is set for complex ones.
-        index = index[index > 0] if n_filters > 2 else np.zeros(1, int)
+        index = index[(index >= oversample) & (index <= n_filters / 2 - oversample)]
+        index = index if len(index) else np.zeros(1, int)
     return index * (cycles / times[-1] / n_filters)
 
 

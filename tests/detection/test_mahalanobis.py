@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import mahalanobis
 
-from skradar import MahalanobisDetector
+from skradar import MahalanobisDetector, PulseCompressor
 from skradar.datasets import make_dwells
 
 
@@ -51,6 +51,13 @@ def test_scale_phase_offset_and_mixing_do_not_matter(scale):
 def test_guards_keep_a_spread_target_from_masking_itself():
     X, _ = make_dwells(n_cells=100, cells=[49, 50, 51], snr_db=20, velocity=50, random_state=0)
     assert (scores(X) - scores(X, n_guard=0))[50] > 15
+
+
+def test_declared_oversampling_restores_the_rate():
+    X, _ = make_dwells(300, n_pulses=20, n_targets=0, random_state=0)
+    X = PulseCompressor([1, 1]).transform(X)
+    assert np.mean(scores(X, pfa=1e-2) > 0) > 0.02
+    assert np.mean(scores(X, pfa=1e-2, reference_step=2) > 0) == pytest.approx(1e-2, rel=0.15)
 
 
 def test_extreme_dwells_score_finitely():

@@ -94,7 +94,7 @@ def test_the_bank_is_a_shifted_fft(n_pulses, oversample, window):
 @pytest.mark.parametrize("n_pulses", [10, 100])
 def test_real_input_gets_one_side_of_the_spectrum(n_pulses):
     X = noise(4, n_pulses).real
-    expected = np.fft.rfft(X, 2 * n_pulses)[:, 1:-1] / np.sqrt(n_pulses)
+    expected = np.fft.rfft(X, 2 * n_pulses)[:, 2:-2] / np.sqrt(n_pulses)
     assert_allclose(DopplerFilterBank().transform(X), expected, atol=1e-12)
     static = DopplerFilterBank(0).transform(X)
     assert static.dtype == float

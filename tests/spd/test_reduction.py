@@ -137,3 +137,18 @@ def test_bad_parameters_are_named(make_matrices, options, message):
 def test_one_class_is_refused(make_matrices):
     with pytest.raises(ValueError, match="one class"):
         reduction().fit(*make_matrices(10, 4, n_classes=1))
+
+
+def test_the_papers_plain_iteration_cycles_where_ours_descends(make_matrices):
+    X, y = make_matrices(60, 12)
+    dr = SPDGraphEmbeddingDR(6, n_neighbors_within=20, n_neighbors_between=3, balance=False)
+    edges = dr.fit(X, y).affinity_.tocoo()
+    logs = logm(X)
+    differences = logs[edges.row] - logs[edges.col]
+    W, values = np.eye(12), []
+    for _ in range(30):
+        F = np.tensordot(edges.data, differences @ W @ W.T @ differences, axes=1)
+        values.append(np.trace(W.T @ F @ W))
+        W = np.linalg.eigh(F).eigenvectors[:, :6]
+    assert np.diff(values[-3:]).max() > 0.01 * abs(values[-1])
+    assert dr.objective_[-1] < min(values)

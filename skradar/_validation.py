@@ -117,23 +117,32 @@ def check_data(
 
 
 def validate_input(
-    estimator: BaseEstimator, X: ArrayLike, layouts: Sequence[str], *, reset: bool, **options: Any
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    layouts: Sequence[str],
+    *,
+    reset: bool,
+    finite: bool = True,
+    **options: Any,
 ) -> Array:
     """Run `check_data`, then record (``reset``) or check the size of the last axis.
 
     ``n_features_in_`` is that size in every layout, so a dwell may follow a fit on a stack.
     """
-    array = check_data(X, layouts, caller=type(estimator).__name__, **options)
+    array = check_data(X, layouts, caller=type(estimator).__name__, finite=False, **options)
     # scikit-learn counts the second axis, and reads feature names off the original table.
     validate_data(estimator, X if array.ndim == 2 else array[0], reset=reset, skip_check_array=True)
+    if finite:
+        check_finite(array)
     return array
 
 
-def check_pulses(series: Array, window_length: int) -> None:
-    """Refuse rows that are shorter than a window."""
-    if series.shape[-1] < window_length:
+def check_pulses(series: Array, window_length: int, n_windows: int = 1) -> None:
+    """Refuse rows that are shorter than ``n_windows`` windows."""
+    if series.shape[-1] < n_windows * window_length:
+        times = f"{n_windows} times " if n_windows > 1 else ""
         raise ValueError(
-            f"X has {series.shape[-1]} feature(s) (pulses), fewer than window_length="
+            f"X has {series.shape[-1]} feature(s) (pulses), fewer than {times}window_length="
             f"{window_length}: shorten the window, or transpose X if its rows are pulses."
         )
 

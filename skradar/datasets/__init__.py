@@ -1,7 +1,25 @@
-from typing import Any
+"""Readers of recordings, simulators, and ways to cut a recording up."""
 
-from skradar._lookup import lookup
+from skradar.datasets._dwells import make_dwells
+from skradar.datasets._dwells_scene import Scene, get_scene
+from skradar.datasets._echoes import load_echoes
+from skradar.datasets._ipix import fetch_ipix, load_ipix
+from skradar.datasets._sea_clutter import make_labelled_series, make_sea_clutter
+from skradar.datasets._targets import inject_target
+from skradar.datasets._windows import sliding_windows, split_dwells
+from skradar.datasets._yantai import load_yantai
 
-
-def __getattr__(name: str) -> Any:
-    return lookup(__name__, name)
+__all__ = [
+    "Scene",
+    "fetch_ipix",
+    "get_scene",
+    "inject_target",
+    "load_echoes",
+    "load_ipix",
+    "load_yantai",
+    "make_dwells",
+    "make_labelled_series",
+    "make_sea_clutter",
+    "sliding_windows",
+    "split_dwells",
+]

@@ -1,7 +1,34 @@
-from typing import Any
+"""Detectors, all of which hold the false alarm rate that they are asked for."""
 
-from skradar._lookup import lookup
+from skradar.detection._cfar import CFARResult, cfar
+from skradar.detection._cfar_detector import CFARDetector
+from skradar.detection._control import FalseAlarmControl
+from skradar.detection._fusion import FusionDetector
+from skradar.detection._mahalanobis import MahalanobisDetector
+from skradar.detection._profile import DopplerProfileClassifier
+from skradar.detection._series import (
+    ChirpDetector,
+    DopplerDetector,
+    EnergyDetector,
+    RadonDetector,
+    SobelDetector,
+    TrackDetector,
+)
+from skradar.detection._threshold import ExtrapolationWarning
 
-
-def __getattr__(name: str) -> Any:
-    return lookup(__name__, name)
+__all__ = [
+    "CFARDetector",
+    "CFARResult",
+    "ChirpDetector",
+    "DopplerDetector",
+    "DopplerProfileClassifier",
+    "EnergyDetector",
+    "ExtrapolationWarning",
+    "FalseAlarmControl",
+    "FusionDetector",
+    "MahalanobisDetector",
+    "RadonDetector",
+    "SobelDetector",
+    "TrackDetector",
+    "cfar",
+]

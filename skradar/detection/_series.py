@@ -26,7 +26,9 @@ _COMMON_DOC = """pfa : float, default=1e-3
     pos_label, ignore_label : optional
         The target's label (by default 1), and one for rows to leave out.
     n_jobs : int, optional
-        Workers, as in joblib. The result does not depend on it."""
+        Workers, as in joblib. The result does not depend on it.
+    verbose : bool, default=False
+        Count finished blocks on standard error."""
 
 
 class SeriesDetector(BaseDetector):
@@ -44,9 +46,11 @@ class SeriesDetector(BaseDetector):
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label)
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _make_statistic(self, X: Array) -> Statistic:
         """Check the parameters against X, and return the function of a block of its rows."""
@@ -57,7 +61,9 @@ class SeriesDetector(BaseDetector):
 
     def _statistic(self, X: Array) -> Array:
         block_rows = self._block_rows(X.shape[1])
-        return map_rows(self._make_statistic(X), X, block_rows, n_jobs=self.n_jobs)
+        progress = type(self).__name__ if self.verbose else None
+        statistic = self._make_statistic(X)
+        return map_rows(statistic, X, block_rows, n_jobs=self.n_jobs, progress=progress)
 
 
 def _mean_power_db(series: Array) -> Array:
@@ -113,8 +119,16 @@ class DopplerDetector(SeriesDetector):
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
-        super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label, n_jobs=n_jobs)
+        super().__init__(
+            pfa,
+            cv=cv,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
         self.oversampling = oversampling
         self.n_guard = n_guard
         self.n_reference = n_reference
@@ -157,8 +171,16 @@ class ChirpDetector(SeriesDetector):
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
-        super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label, n_jobs=n_jobs)
+        super().__init__(
+            pfa,
+            cv=cv,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
         self.max_sweep = max_sweep
 
     def _make_statistic(self, X: Array) -> Statistic:
@@ -188,8 +210,16 @@ class TrackDetector(SeriesDetector):
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
-        super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label, n_jobs=n_jobs)
+        super().__init__(
+            pfa,
+            cv=cv,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
         self.window_length = window_length
 
     def _make_statistic(self, X: Array) -> Statistic:
@@ -208,11 +238,14 @@ def _of_spectrograms(series: Array, statistic: Statistic, window_length: int) ->
 class _ImageDetector(SeriesDetector):
     """A statistic of each row's 200 x 200 dB spectrogram."""
 
-    window_length: int
+    window_length: int | None
 
-    def _on_images(self, X: Array, statistic: Statistic) -> Statistic:
-        check_pulses(X, check_integer("window_length", self.window_length))
-        return partial(_of_spectrograms, statistic=statistic, window_length=self.window_length)
+    def _on_images(self, X: Array, statistic: Statistic, min_windows: int) -> Statistic:
+        length = min(128, max(1, X.shape[1] // 4))
+        if self.window_length is not None:
+            length = check_integer("window_length", self.window_length)
+            check_pulses(X, length, min_windows)
+        return partial(_of_spectrograms, statistic=statistic, window_length=length)
 
     def _block_rows(self, n_pulses: int) -> int:
         return min(8, super()._block_rows(n_pulses))
@@ -224,8 +257,8 @@ class RadonDetector(_ImageDetector):
     Parameters
     ----------
     {common}
-    window_length : int, default=128
-        Pulses in each of the spectrogram's Fourier transforms.
+    window_length : int, optional
+        Pulses in each Fourier transform: by default 128, or a quarter of a shorter row.
     max_sweep : float, default=0.12
         The greatest change of Doppler along the line, either way, in cycles per pulse.
     """
@@ -234,20 +267,28 @@ class RadonDetector(_ImageDetector):
         self,
         pfa: float = 1e-3,
         *,
-        window_length: int = 128,
+        window_length: int | None = None,
         max_sweep: float = 0.12,
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
-        super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label, n_jobs=n_jobs)
+        super().__init__(
+            pfa,
+            cv=cv,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
         self.window_length = window_length
         self.max_sweep = max_sweep
 
     def _make_statistic(self, X: Array) -> Statistic:
         max_sweep = check_real("max_sweep", self.max_sweep, 0.0, 1.0)
-        return self._on_images(X, partial(radon_peak, max_sweep=max_sweep))
+        return self._on_images(X, partial(radon_peak, max_sweep=max_sweep), min_windows=1)
 
 
 class SobelDetector(_ImageDetector):
@@ -259,8 +300,8 @@ class SobelDetector(_ImageDetector):
     Parameters
     ----------
     {common}
-    window_length : int, default=128
-        Pulses in each of the spectrogram's Fourier transforms.
+    window_length : int, optional
+        Pulses in each Fourier transform: by default 128, or a quarter of a shorter row.
     line_length : int, default=100
         The columns, out of 200, over which an edge must keep its Doppler.
     """
@@ -269,17 +310,26 @@ class SobelDetector(_ImageDetector):
         self,
         pfa: float = 1e-3,
         *,
-        window_length: int = 128,
+        window_length: int | None = None,
         line_length: int = 100,
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
-        super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label, n_jobs=n_jobs)
+        super().__init__(
+            pfa,
+            cv=cv,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
         self.window_length = window_length
         self.line_length = line_length
 
     def _make_statistic(self, X: Array) -> Statistic:
         line_length = check_integer("line_length", self.line_length, 1, IMAGE_SIDE)
-        return self._on_images(X, partial(sobel_peak, line_length=line_length))
+        # In fewer windows, the nulls of the noise are lasting edges, and steeper than a target's.
+        return self._on_images(X, partial(sobel_peak, line_length=line_length), min_windows=4)

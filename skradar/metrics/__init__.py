@@ -1,7 +1,37 @@
-from typing import Any
+"""Measures of detection and separation, scorers, and detection theory."""
 
-from skradar._lookup import lookup
+from skradar.metrics._cfar_theory import cfar_factor
+from skradar.metrics._detection import Rate, binomial_interval, measured_pd, measured_pfa, pd_at_pfa
+from skradar.metrics._scorers import make_auc_scorer, make_pd_scorer
+from skradar.metrics._separation import (
+    amari_index,
+    intersymbol_interference,
+    match_sources,
+    matched_correlation,
+    matched_mse,
+    matched_psnr,
+)
+from skradar.metrics._snr import output_scnr_db, output_snr_db
+from skradar.metrics._theory import cfar_loss, required_snr, theoretical_pd
 
-
-def __getattr__(name: str) -> Any:
-    return lookup(__name__, name)
+__all__ = [
+    "Rate",
+    "amari_index",
+    "binomial_interval",
+    "cfar_factor",
+    "cfar_loss",
+    "intersymbol_interference",
+    "make_auc_scorer",
+    "make_pd_scorer",
+    "match_sources",
+    "matched_correlation",
+    "matched_mse",
+    "matched_psnr",
+    "measured_pd",
+    "measured_pfa",
+    "output_scnr_db",
+    "output_snr_db",
+    "pd_at_pfa",
+    "required_snr",
+    "theoretical_pd",
+]

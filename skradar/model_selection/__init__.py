@@ -1,7 +1,8 @@
-from typing import Any
+"""Splits, searches and curves for detection experiments."""
 
-from skradar._lookup import lookup
+from skradar.model_selection._curve import detection_curve
+from skradar.model_selection._curve_result import DetectionCurve
+from skradar.model_selection._search import PipelineSearchCV
+from skradar.model_selection._split import BlockedKFold
 
-
-def __getattr__(name: str) -> Any:
-    return lookup(__name__, name)
+__all__ = ["BlockedKFold", "DetectionCurve", "PipelineSearchCV", "detection_curve"]

@@ -46,6 +46,8 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The target's label (by default 1), and one for rows to leave out.
     n_jobs : int, optional
         Workers, as in joblib. The result does not depend on it.
+    verbose : bool, default=False
+        Count finished blocks on standard error.
 
     Attributes
     ----------
@@ -73,11 +75,13 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.window_length = window_length
         self.pos_label = pos_label
         self.ignore_label = ignore_label
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Learn from the negatives of series X, (n_samples, n_pulses), or all rows without y."""
@@ -107,7 +111,9 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         whiten = partial(
             _whiten_block, offset=self.offset_, knee=self.knee_, spectrum=self.spectrum_
         )
-        return map_rows(whiten, series, BLOCK_PULSES // series.shape[1], n_jobs=self.n_jobs)
+        progress = "ClutterWhitener" if self.verbose else None
+        block_rows = BLOCK_PULSES // series.shape[1]
+        return map_rows(whiten, series, block_rows, n_jobs=self.n_jobs, progress=progress)
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         series = validate_input(self, X, ["series"], reset=reset, keep_integers=True)

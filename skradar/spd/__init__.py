@@ -1,7 +1,8 @@
-from typing import Any
+"""Detection on symmetric positive definite matrices made from spectrograms."""
 
-from skradar._lookup import lookup
+from skradar.spd._covariance import DenseSIFTCovariance
+from skradar.spd._features import LogEuclideanFeatures
+from skradar.spd._neighbors import LogEuclideanKNN
+from skradar.spd._reduction import SPDGraphEmbeddingDR
 
-
-def __getattr__(name: str) -> Any:
-    return lookup(__name__, name)
+__all__ = ["DenseSIFTCovariance", "LogEuclideanFeatures", "LogEuclideanKNN", "SPDGraphEmbeddingDR"]

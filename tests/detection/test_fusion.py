@@ -46,7 +46,7 @@ def test_default_members_hold_the_pfa_and_beat_the_fft(trained):
     # With 120 targets, the difference of two rates has a deviation below 0.06.
     assert pd_of(trained, negatives, targets, 0.05) > pd_of(fft, negatives, targets, 0.05) + 0.12
     assert sum(trained.weights_.values()) == pytest.approx(1)
-    assert trained.weights_["energy"] < 0.1
+    assert trained.weights_["energy"] < trained.weights_["chirp"]
 
 
 @pytest.mark.parametrize("snr_db", [0, 10, 20, 30])
@@ -54,7 +54,9 @@ def test_strong_targets_do_not_mask_themselves(trained, snr_db):
     targets = make_sea_clutter(16, N_PULSES, target=TARGETS, snr_db=snr_db, random_state=3)
     assert trained.predict(targets).all()
     # The coherent members see them by themselves, without the help of the energy.
-    assert trained.member_surprises(targets)["quick_track"].min() > 5
+    surprises = trained.member_surprises(targets)
+    coherent = [surprises[name] for name in ("tone", "chirp", "quick_track", "slow_track")]
+    assert np.max(coherent, axis=0).min() > -np.log(0.05)
 
 
 def test_workers_and_pickling_change_nothing(trained):

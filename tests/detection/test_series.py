@@ -21,8 +21,8 @@ DETECTORS = [
     DopplerDetector(0.05),
     ChirpDetector(0.05),
     TrackDetector(0.05, window_length=32),
-    RadonDetector(0.05, window_length=32),
-    SobelDetector(0.05, window_length=32),
+    RadonDetector(0.05),
+    SobelDetector(0.05),
 ]
 every_detector = pytest.mark.parametrize("detector", DETECTORS, ids=lambda d: type(d).__name__)
 
@@ -120,10 +120,20 @@ def test_degenerate_rows_score_finitely(detector):
     assert np.isfinite(scores_of(detector, X)).all()
 
 
-@pytest.mark.parametrize("detector", [DopplerDetector(), TrackDetector(), RadonDetector()])
+@pytest.mark.parametrize(
+    "detector", [DopplerDetector(), TrackDetector(), SobelDetector(window_length=2)]
+)
 def test_short_rows_are_refused(detector):
     with pytest.raises(ValueError, match=r"4 feature\(s\) \(pulses\)"):
         detector.fit(np.ones((2000, 4)))
+
+
+@every_detector
+@pytest.mark.parametrize("n_pulses", [64, 128, 512])
+def test_strong_targets_are_found_in_short_rows(detector, n_pulses):
+    negatives = make_sea_clutter(100, n_pulses, random_state=0)
+    targets = make_sea_clutter(10, n_pulses, target="unknown", snr_db=20, random_state=1)
+    assert measure_pd(detector, negatives, targets) == 1
 
 
 def test_profile_classifier_tells_lines_apart_by_their_doppler():

@@ -7,7 +7,8 @@ from sklearn.pipeline import make_pipeline
 
 from skradar import DenseSIFTCovariance, LogEuclideanFeatures, Spectrogram
 from skradar.datasets import make_sea_clutter
-from skradar.spd import _sift, dense_sift
+from skradar.spd import _sift
+from skradar.spd._sift import dense_sift
 
 
 def grey_image(shape):

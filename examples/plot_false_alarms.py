@@ -69,21 +69,21 @@ for (method, pfa), row, errors in zip(cases, ratios, 2 / np.sqrt(expected), stri
 # %%
 # Thresholds from labels
 # ----------------------
-# Each case gives the scores of fresh negatives, the calibrated threshold, and a naive one: the
-# Gaussian formula for the PPSA chain, and a quantile of the training scores for the classifiers.
+# Each case gives the calibrated detector, its scores of fresh negatives, and a naive threshold:
+# the Gaussian formula for the PPSA chain, and a quantile of the training scores for the others.
 
 
 def ppsa_in_spiky_clutter():
     dwells = partial(make_dwells, n_dwells, scene="noise", clutter_shape=0.5, random_state=rng)
     chain = make_pipeline(PPSA(), CFARDetector(pfa=1e-3)).fit(*dwells(n_targets=1, snr_db=15))
-    return 1e-3, chain.score_samples(dwells(n_targets=0)[0]).ravel(), chain[-1].threshold_, 0.0
+    return chain[-1], chain.score_samples(dwells(n_targets=0)[0]).ravel(), 0.0
 
 
 def controlled(classifier, X, y, fresh_blocks):
     detector = FalseAlarmControl(classifier, pfa=1e-2).fit(X, y)
     naive = np.quantile(detector.score_samples(X[y == 0]), 1 - 1e-2)
     scores = np.concatenate([detector.score_samples(block) for block in fresh_blocks])
-    return 1e-2, scores, detector.threshold_, naive
+    return detector, scores, naive
 
 
 def boosted_trees():
@@ -115,9 +115,12 @@ experiments = {
 }
 print("\n| Detector | Pfa | Fresh negatives | Calibrated (95% interval) | Naive threshold |")
 print("|---" * 5 + "|")
-calibrated, naive = [], []
+calibrated, naive, spread = [], [], []
 for name, experiment in experiments.items():
-    pfa, scores, threshold, naive_threshold = experiment()
+    detector, scores, naive_threshold = experiment()
+    pfa, threshold = detector.pfa, detector.threshold_
+    # Both the calibration and the fresh count have sampling error.
+    spread.append(np.exp(2 * np.sqrt((1 / detector.n_negatives_ + 1 / len(scores)) / pfa)))
     low, high = binomial_interval(np.sum(scores > threshold), len(scores))
     calibrated.append(np.mean(scores > threshold) / pfa)
     naive.append(np.mean(scores > naive_threshold) / pfa)
@@ -144,7 +147,8 @@ left.legend(loc="upper center", ncols=3)
 
 names = [name.replace(", ", ",\n") for name in experiments]
 right.axhspan(0.5, 1.5, color="0.9", label="0.5 to 1.5 times nominal")
-right.plot(names, calibrated, "o", label="calibrated")
+right.plot(names, calibrated, "o", label="calibrated, with two standard errors")
+right.vlines(names, np.divide(calibrated, spread), np.multiply(calibrated, spread))
 right.plot(names, naive, "x", label="naive threshold")
 right.set(title="Thresholds from labels", yscale="log", ylabel="Measured / nominal Pfa")
 right.margins(x=0.25)

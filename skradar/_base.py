@@ -1,5 +1,7 @@
 """Base classes that several subpackages share."""
 
+from typing import Self
+
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
@@ -15,3 +17,11 @@ class StatelessTransformer(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+class ArrayOutputMixin:
+    """For a step whose output has three axes, which no table can hold."""
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Keep arrays as the output, so that a pipeline can ask tables of its other steps."""
+        return self

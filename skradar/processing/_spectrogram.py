@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.fft import fft
 from sklearn.utils import Tags
 
-from skradar._base import StatelessTransformer
+from skradar._base import ArrayOutputMixin, StatelessTransformer
 from skradar._parallel import map_rows
-from skradar._validation import Array, check_integer, check_option, validate_input
+from skradar._validation import Array, check_integer, check_option, check_pulses, validate_input
 
 # Power 100 dB below a row's strongest sample is floored, well above float32's rounding noise.
 POWER_FLOOR = 1e-10
@@ -66,14 +66,6 @@ def _to_scale(power: Array, peak: Array, scale: str) -> Array:
     image = power if scale == "power" else np.sqrt(power, out=power)
     image *= (peak**exponent).astype(np.float32)
     return image
-
-
-class ArrayOutputMixin:
-    """For a step whose output has three axes, which no table can hold."""
-
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """Keep arrays as the output, so that a pipeline can ask tables of its other steps."""
-        return self
 
 
 class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -140,11 +132,7 @@ class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=
                 f"{MAX_PIXELS} bins for each image: make them smaller."
             )
         series = validate_input(self, X, ["series"], reset=reset, keep_integers=True)
-        if series.shape[1] < self.window_length:
-            raise ValueError(
-                f"X has {series.shape[1]} feature(s) (pulses), fewer than window_length="
-                f"{self.window_length}: shorten the window, or transpose X if rows are pulses."
-            )
+        check_pulses(series, self.window_length)
         return series
 
     def __sklearn_tags__(self) -> Tags:

@@ -8,7 +8,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, OneToOneFeatureMixin, clone
 from sklearn.utils import Tags
 
-from skradar._base import StatelessTransformer
+from skradar._base import ArrayOutputMixin, StatelessTransformer
 from skradar._parallel import run_tasks
 from skradar._validation import DWELLS, Array, check_option, validate_input
 from skradar.separation._tables import TablesForEchoes
@@ -16,7 +16,7 @@ from skradar.separation._tables import TablesForEchoes
 _MIN_PARALLEL_VALUES = 2**16
 
 
-class PerDwell(MetaEstimatorMixin, StatelessTransformer):
+class PerDwell(ArrayOutputMixin, MetaEstimatorMixin, StatelessTransformer):
     """Fit a fresh copy of a 2-D transformer on each dwell, and return what it makes of that dwell.
 
     Nothing guards the transformer's outputs against ghosts. After one that seeks outliers, such
@@ -76,10 +76,6 @@ class PerDwell(MetaEstimatorMixin, StatelessTransformer):
                 )
             outputs[index] = result
         return outputs if data.ndim == 3 else outputs[0]
-
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """Keep arrays, since a column has no fixed meaning from one dwell to the next."""
-        return self
 
     def _check(self, X: ArrayLike, *, reset: bool) -> Array:
         if not hasattr(self.transformer, "fit_transform"):

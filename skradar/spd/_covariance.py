@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skradar._base import StatelessTransformer
+from skradar._base import ArrayOutputMixin, StatelessTransformer
 from skradar._parallel import block_slices, map_rows
 from skradar._validation import Array, check_data, validate_input
-from skradar.processing._spectrogram import ArrayOutputMixin, Spectrogram
+from skradar.processing._spectrogram import Spectrogram
 from skradar.spd._sift import N_FEATURES, SIFTExtractor, check_sift_parameters
 
 # Rows that share one set of work arrays, and rows whose images exist at one time.

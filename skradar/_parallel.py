@@ -22,6 +22,11 @@ def block_slices(n_rows: int, block_size: int) -> list[slice]:
     return [slice(start, min(start + block_size, n_rows)) for start in range(0, n_rows, block_size)]
 
 
+def spread_evenly(n_rows: int, n_wanted: int) -> Array:
+    """Return the indices of up to ``n_wanted`` rows, and at least one, from first to last."""
+    return np.linspace(0, n_rows - 1, min(n_rows, max(1, n_wanted))).round().astype(np.intp)
+
+
 @cache
 def _blas() -> ThreadpoolController:
     # Finding the loaded libraries takes milliseconds, so it is done once.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
+from skradar._parallel import spread_evenly
 from skradar._validation import Array
 
 # Surprise this far past the threshold's says no more about which member is needed.
@@ -84,7 +85,7 @@ def _fit_sum(negatives: Array, targets: Array, cap: float) -> Array:
     equal = np.ones(negatives.shape[1])
     if not len(targets):
         return equal
-    negatives = negatives[:: -(-len(negatives) // MAX_REGRESSION_NEGATIVES)]
+    negatives = negatives[spread_evenly(len(negatives), MAX_REGRESSION_NEGATIVES)]
     surprises = np.minimum(np.concatenate([negatives, targets]), cap)
     is_target = np.arange(len(surprises)) >= len(negatives)
     slopes = LogisticRegression(max_iter=1000).fit(surprises, is_target).coef_[0]

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._labels import read_labels
-from skradar._parallel import map_rows
+from skradar._parallel import map_rows, spread_evenly
 from skradar._validation import Array, check_integer, check_pulses, validate_input
 from skradar.detection._image_statistics import BACKGROUND_ROWS
 from skradar.processing._clutter_model import POWER_FLOOR, power_of, to_unit_power
@@ -92,19 +92,21 @@ class DopplerProfileClassifier(ClassifierMixin, BaseEstimator):
             max_bins=32,
             max_features=0.3,
             early_stopping=False,
+            # Class sizes would shift the score, so that a fold's threshold would not carry over.
+            class_weight="balanced",
             random_state=0,
         ).fit(np.concatenate(frames), is_target)
         return self
 
     def _sample_frames(self, series: Array, in_class: Array) -> Array:
-        """Return about ``FRAMES_PER_CLASS`` frames, from rows spread evenly over the class."""
+        """Return up to ``FRAMES_PER_CLASS`` frames, from rows spread evenly over the class."""
         rows = np.flatnonzero(in_class)
         n_frames = 2 * series.shape[1] // self.window_length
         # A quarter of the frames of four times the rows shows more of the clutter's variety.
-        rows = rows[:: -(-len(rows) * n_frames // (4 * FRAMES_PER_CLASS))]
+        rows = rows[spread_evenly(len(rows), 4 * FRAMES_PER_CLASS // n_frames)]
         frames = line_contrast(series[rows], self.window_length)
         frames = frames.reshape(-1, frames.shape[2])
-        return frames[:: -(-len(frames) // FRAMES_PER_CLASS)]
+        return frames[spread_evenly(len(frames), FRAMES_PER_CLASS)]
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return each row's mean log odds of a target."""

@@ -10,7 +10,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._labels import read_labels
-from skradar._parallel import map_rows
+from skradar._parallel import map_rows, spread_evenly
 from skradar._validation import Array, check_integer, check_pulses, validate_input
 from skradar.processing._clutter_model import learn_clutter, to_unit_power, whiten_clutter
 
@@ -95,8 +95,8 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             if not len(rows):
                 raise ValueError("y holds one class, the target: add target-free rows.")
         self.offset_ = receiver_offset(series, rows)
-        n_kept = min(len(rows), max(1, LEARNING_PULSES // series.shape[1]))
-        sample = series[rows[np.linspace(0, len(rows) - 1, n_kept).astype(int)]] - self.offset_
+        kept = rows[spread_evenly(len(rows), LEARNING_PULSES // series.shape[1])]
+        sample = series[kept] - self.offset_
         self.knee_, self.spectrum_ = learn_clutter(
             to_unit_power(sample), self.window_length, is_real=not np.iscomplexobj(series)
         )

@@ -144,3 +144,16 @@ def test_profile_classifier_tells_lines_apart_by_their_doppler():
     model = DopplerProfileClassifier(pos_label="boat").fit(X[:60], y[:60])
     np.testing.assert_array_equal(model.predict(X[60:]), y[60:])
     np.testing.assert_array_equal(model.decision_function(X[60:]) > 0, y[60:] == "boat")
+
+
+def test_profile_scores_do_not_shift_with_the_class_sizes():
+    X = make_sea_clutter(400, 512, random_state=0)
+    means = [
+        DopplerProfileClassifier()
+        .fit(X[:300], np.arange(300) < n)
+        .decision_function(X[300:])
+        .mean()
+        for n in (75, 225)
+    ]
+    # Unbalanced, the prior log odds alone would differ by 2.2.
+    assert abs(means[0] - means[1]) < 0.4

@@ -1,9 +1,10 @@
 """The one way that work is cut into blocks and spread through joblib."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -14,6 +15,10 @@ from threadpoolctl import ThreadpoolController
 from skradar._validation import Array
 
 Result = TypeVar("Result")
+
+# joblib polls its workers every 10 ms, so less work than this is done sooner without them.
+MIN_PARALLEL_SECONDS = 0.08
+TASK_SECONDS = 0.02
 
 
 def block_slices(n_rows: int, block_size: int) -> list[slice]:
@@ -90,3 +95,29 @@ def map_rows(
             output = np.empty((len(X), *result.shape[1:]), result.dtype)
         output[block] = result
     return output
+
+
+def map_light_rows(
+    function: Callable[[Array], Array],
+    X: Array,
+    block_size: int,
+    *,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+) -> Array:
+    """Do as `map_rows`, for blocks that may be too quick to be worth a worker each.
+
+    The first block is timed. Workers then take runs of the same blocks, or are not started.
+    """
+    block_size = max(1, block_size)
+    if len(X) <= block_size or effective_n_jobs(n_jobs) == 1:
+        return map_rows(function, X, block_size, progress=progress)
+    start = time.perf_counter()
+    first = function(X[:block_size])
+    seconds = max(time.perf_counter() - start, 1e-6)
+    if seconds * (len(X) / block_size - 1) < MIN_PARALLEL_SECONDS:
+        n_jobs = 1
+    run = partial(map_rows, function, block_size=block_size)
+    run_size = block_size * int(np.ceil(TASK_SECONDS / seconds))
+    rest = map_rows(run, X[block_size:], run_size, n_jobs=n_jobs, progress=progress)
+    return np.concatenate([first, rest])

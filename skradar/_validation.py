@@ -131,7 +131,13 @@ def validate_input(
     """
     array = check_data(X, layouts, caller=type(estimator).__name__, finite=False, **options)
     # scikit-learn counts the second axis, and reads feature names off the original table.
-    validate_data(estimator, X if array.ndim == 2 else array[0], reset=reset, skip_check_array=True)
+    # Its search for names costs a tenth of a small fit, so a bare array that agrees skips it.
+    is_bare = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")
+    if is_bare and reset:
+        estimator.n_features_in_ = array.shape[-1]
+    elif not is_bare or getattr(estimator, "n_features_in_", None) != array.shape[-1]:
+        table = X if array.ndim == 2 else array[0]
+        validate_data(estimator, table, reset=reset, skip_check_array=True)
     if finite:
         check_finite(array)
     return array

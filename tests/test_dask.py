@@ -101,7 +101,6 @@ WORK = {
         lambda: skradar.SPDGraphEmbeddingDR(4, tol=0.01),
         partial(matrices, 400, 64),
     ),
-    "ClutterWhitener": (lambda: skradar.ClutterWhitener(), partial(series, 200)),
     "DopplerDetector": (lambda: skradar.DopplerDetector(0.05), partial(series, 200)),
     "FalseAlarmControl": (
         lambda: skradar.FalseAlarmControl(skradar.LogEuclideanKNN(), 0.05),

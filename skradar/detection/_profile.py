@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._labels import read_labels
-from skradar._parallel import map_rows, spread_evenly
+from skradar._parallel import map_light_rows, spread_evenly
 from skradar._validation import Array, check_integer, check_pulses, validate_input
 from skradar.detection._image_statistics import BACKGROUND_ROWS
 from skradar.processing._clutter_model import POWER_FLOOR, power_of, to_unit_power
@@ -113,7 +113,7 @@ class DopplerProfileClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         series = self._validate(X, reset=False)
         score = partial(_mean_log_odds, window_length=self.window_length, model=self.model_)
-        return map_rows(score, series, BLOCK_PULSES // series.shape[1], n_jobs=self.n_jobs)
+        return map_light_rows(score, series, BLOCK_PULSES // series.shape[1], n_jobs=self.n_jobs)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likelier label."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skradar._parallel import map_rows
+from skradar._parallel import map_light_rows
 from skradar._validation import Array, check_integer, check_pulses, check_real
 from skradar.detection._base import BaseDetector
 from skradar.detection._image_statistics import radon_peak, sobel_peak
@@ -63,7 +63,7 @@ class SeriesDetector(BaseDetector):
         block_rows = self._block_rows(X.shape[1])
         progress = type(self).__name__ if self.verbose else None
         statistic = self._make_statistic(X)
-        return map_rows(statistic, X, block_rows, n_jobs=self.n_jobs, progress=progress)
+        return map_light_rows(statistic, X, block_rows, n_jobs=self.n_jobs, progress=progress)
 
 
 def _mean_power_db(series: Array) -> Array:

@@ -44,8 +44,6 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         texture, and a long one resolves a narrow spectrum.
     pos_label, ignore_label : optional
         The target's label (by default 1), and one for rows to leave out.
-    n_jobs : int, optional
-        Workers, as in joblib. The result does not depend on it.
     verbose : bool, default=False
         Count finished blocks on standard error.
 
@@ -74,13 +72,11 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         window_length: int = 64,
         pos_label: Any = None,
         ignore_label: Any = None,
-        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.window_length = window_length
         self.pos_label = pos_label
         self.ignore_label = ignore_label
-        self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
@@ -113,7 +109,7 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
         progress = "ClutterWhitener" if self.verbose else None
         block_rows = BLOCK_PULSES // series.shape[1]
-        return map_rows(whiten, series, block_rows, n_jobs=self.n_jobs, progress=progress)
+        return map_rows(whiten, series, block_rows, progress=progress)
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         series = validate_input(self, X, ["series"], reset=reset, keep_integers=True)

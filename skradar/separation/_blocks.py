@@ -18,8 +18,9 @@ BlockFunction = Callable[[Array], Array]
 Combine = Callable[[Array, Array], Array]
 
 _BLOCK_VALUES = 2**15
-_MIN_BLOCK_ROWS = 1024
-_BLOCKS_PER_TASK = 16
+# Not a power of two, at which the columns of a block would compete for the same cache lines.
+_MIN_BLOCK_ROWS = 4112
+_BLOCKS_PER_TASK = 8
 _MIN_PARALLEL_TASKS = 4
 _HELD_BYTES = 2**27
 

@@ -1,39 +1,53 @@
 """The coskewness tensor, accumulated over its distinct entries only."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skradar._parallel import block_slices
 from skradar._validation import Array, check_data
 from skradar.separation._blocks import fold_blocks, row_blocks
 
 _MAX_COLUMNS = 400
+# One index at a time makes products too thin to run at the processor's speed.
+_MIDDLE_INDICES = 4
+
+
+def _factors(size: int) -> Iterator[tuple[slice, slice, slice]]:
+    """Yield index ranges (middle, fewer, more) whose products cover every i <= j <= k."""
+    for middle in block_slices(size, _MIDDLE_INDICES):
+        low, high = slice(0, middle.stop), slice(middle.start, size)
+        yield (middle, low, high) if middle.stop <= size - middle.start else (middle, high, low)
 
 
 def packed_moments(block: Array) -> Array:
     """Sum ``z_i z_j z_k`` for i <= j <= k over a block ``(n_dwells, L, n_block)``.
 
-    Each middle index j is one matrix product, which costs a sixth of the full tensor's work.
+    A few middle indices j make one matrix product. Together they cost about a fifth of the full
+    tensor's work.
     """
-    n_dwells, size, _ = block.shape
+    n_dwells, size, n_block = block.shape
     parts = []
-    for j in range(size):
-        low, middle, high = block[:, : j + 1], block[:, j : j + 1], block[:, j:]
-        product = (low * middle) @ high.mT if 2 * j < size else low @ (high * middle).mT
-        parts.append(product.reshape(n_dwells, -1))
+    for middle, fewer, more in _factors(size):
+        pairs = (block[:, middle, None] * block[:, None, fewer]).reshape(n_dwells, -1, n_block)
+        parts.append((pairs @ block[:, more].mT).reshape(n_dwells, -1))
     return np.concatenate(parts, axis=1, dtype=np.float64)
 
 
 @lru_cache(maxsize=8)
 def _packed_positions(size: int) -> Array:
-    index = np.arange(size, dtype=np.int32)
-    a, b, c = index[:, None, None], index[:, None], index
-    low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
-    middle = a + b + c - low - high
-    counts = (index + 1) * (size - index)
-    starts = (np.cumsum(counts) - counts).astype(np.int32)
-    return starts[middle] + low * (size - middle) + high - middle
+    """Return where each entry of the full tensor lies in the output of `packed_moments`."""
+    grids = [np.mgrid[factors].reshape(3, -1).astype(np.int32) for factors in _factors(size)]
+    indices = np.sort(np.concatenate(grids, axis=1), axis=0)
+    # An entry may be computed twice. Its first place then serves all of its permutations.
+    _, first = np.unique(np.ravel_multi_index(indices, (size,) * 3), return_index=True)
+    positions = np.empty((size,) * 3, np.int32)
+    for order in permutations(indices[:, first]):
+        positions[order] = first
+    return positions
 
 
 def unpack(packed: Array, size: int) -> Array:

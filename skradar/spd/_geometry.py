@@ -12,6 +12,7 @@ from skradar._validation import Array
 
 # Matrices are worked on in blocks of about this many entries, which stay in the cache.
 BLOCK_ENTRIES = 2**17
+MIN_PARALLEL_BLOCKS = 4
 ASYMMETRY_TOLERANCE = 1e-5
 
 
@@ -127,6 +128,8 @@ def map_matrices(
     """Gather ``function(block, number of its first sample)``. ``options`` go to `run_tasks`."""
     blocks = block_slices(len(matrices), 2 * BLOCK_ENTRIES // matrices[0].size)
     tasks = ((matrices[block], block.start) for block in blocks)
+    if len(blocks) < MIN_PARALLEL_BLOCKS:
+        options["n_jobs"] = 1
     output = np.empty(0)
     for result, block in zip(
         run_tasks(function, tasks, len(blocks), **options), blocks, strict=True

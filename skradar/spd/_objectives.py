@@ -1,5 +1,6 @@
 """The reduction's objectives: a signed sum of squared distances over a graph's edges."""
 
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -7,28 +8,34 @@ from scipy.sparse import csr_array, diags_array, triu
 
 from skradar._parallel import block_slices, map_rows, run_tasks
 from skradar._validation import Array
-from skradar.spd._geometry import BLOCK_ENTRIES, adjoint, matrix_blocks, to_matrices
+from skradar.spd._geometry import BLOCK_ENTRIES, adjoint, to_matrices
 
 # Entries of the matrices that one worker's task covers, and that one sparse product reads.
-TASK_ENTRIES = 2**24
+TASK_ENTRIES = 2**22
 PANEL_ENTRIES = 2**19
 
 
-def expand_logarithms(vectors: Array, d: int) -> Array:
+def expand_logarithms(vectors: Array, d: int, n_jobs: int | None) -> Array:
     """Return the single-precision matrices, (n, d, d), of log coordinates."""
     return map_rows(
         lambda block: to_matrices(block.astype(np.float32, copy=False), d),
         vectors,
-        BLOCK_ENTRIES // d**2,
+        8 * BLOCK_ENTRIES // d**2,
+        n_jobs=n_jobs if len(vectors) * d**2 > 2 * TASK_ENTRIES else 1,
     )
 
 
-def _laplacian_product(affinity: csr_array, vectors: Array) -> Array:
+def _laplacian_product(affinity: csr_array, vectors: Array, n_jobs: int | None) -> Array:
     """Return Laplacian @ vectors, in panels of columns that stay in the cache."""
     laplacian = (diags_array(affinity.sum(axis=1)) - affinity).astype(vectors.dtype).tocsr()
     product = np.empty_like(vectors)
-    for panel in block_slices(vectors.shape[1], max(128, PANEL_ENTRIES // len(vectors))):
-        product[:, panel] = laplacian @ vectors[:, panel]
+    panels = block_slices(vectors.shape[1], max(128, PANEL_ENTRIES // len(vectors)))
+    tasks = ((laplacian, vectors[:, panel]) for panel in panels)
+    n_jobs = n_jobs if vectors.size > TASK_ENTRIES else 1
+    for part, panel in zip(
+        run_tasks(matmul, tasks, len(panels), n_jobs=n_jobs), panels, strict=True
+    ):
+        product[:, panel] = part
     return product
 
 
@@ -37,7 +44,7 @@ def _sum_products(logs: Array, mixed: Array, basis: Array | None) -> Array:
     d = logs.shape[-1]
     total = np.zeros((d, d), np.result_type(logs, np.float64))
     projector = None if basis is None else np.ascontiguousarray(adjoint(basis), logs.dtype)
-    for block in matrix_blocks(logs):
+    for block in block_slices(len(logs), 4 * BLOCK_ENTRIES // d**2):
         left, right = logs[block], mixed[block]
         if projector is not None:
             left, right = projector @ left, projector @ right
@@ -54,7 +61,8 @@ class LogEuclideanObjective:
 
     def __init__(self, logs: Array, vectors: Array, affinity: csr_array, n_jobs: int | None):
         self.logs = logs
-        self.mixed = expand_logarithms(_laplacian_product(affinity, vectors), logs.shape[-1])
+        mixed = _laplacian_product(affinity, vectors, n_jobs)
+        self.mixed = expand_logarithms(mixed, logs.shape[-1], n_jobs)
         self.n_jobs = n_jobs
         self.full_scatter = self._sum(None)
 

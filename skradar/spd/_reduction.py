@@ -165,7 +165,9 @@ class SPDGraphEmbeddingDR(
 
         is_affine = self.metric == "riemann"
         vectors = self._points(X, matrices, "logeuclid").vectors if is_affine else points.vectors
-        logs = shared(X, "logs", lambda: expand_logarithms(vectors, matrices.shape[-1]))
+        logs = shared(
+            X, "logs", lambda: expand_logarithms(vectors, matrices.shape[-1], self.n_jobs)
+        )
         objective = LogEuclideanObjective(logs, vectors, self.affinity_, self.n_jobs)
         basis = lowest_eigenvectors(objective.full_scatter, n_components)
         if is_affine:

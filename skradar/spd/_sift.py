@@ -34,7 +34,7 @@ ABSOLUTE_RIDGE = 1e-10
 
 # Pixels that one product of a band advances by, and descriptors that are normalised at a time.
 BAND_PIXELS = 24
-STRIP_DESCRIPTORS = 1536
+STRIP_DESCRIPTORS = 9000
 
 Band = list[tuple[slice, slice, Array]]
 

@@ -55,14 +55,14 @@ def required_snr(detector, negatives, scene, target):
         middle = (low + high) / 2
         low, high = (low, middle) if pd_at(middle, n_trials // 4) >= 0.9 else (middle, high)
     snr = (low + high) / 2
-    curve = {snr: pd_at(snr, n_trials)}
-    step = -1 if curve[snr] >= 0.9 else 1
-    while (curve[snr] >= 0.9) == (step < 0):
+    pd = before = pd_at(snr, n_trials)
+    step = -1 if pd >= 0.9 else 1
+    while (pd >= 0.9) == (step < 0):
         snr += step
         if snr > 4 - gain_db:
             return "never"
-        curve[snr] = pd_at(snr, n_trials)
-    share = (0.9 - curve[snr]) / (curve[snr - step] - curve[snr])
+        before, pd = pd, pd_at(snr, n_trials)
+    share = (0.9 - pd) / (before - pd)
     return f"{snr - step * share:.1f}"
 
 

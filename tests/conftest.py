@@ -1,15 +1,16 @@
 import os
-from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The test workers already fill the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
-def data_dir():
+def data_dir(pytestconfig):
     """The folder of measured recordings, which are not part of the repository."""
     folder = os.environ.get("SKRADAR_TEST_DATA")
     if not folder:
         pytest.skip("SKRADAR_TEST_DATA does not name a folder of measured recordings")
-    return Path(folder).resolve()
+    return (pytestconfig.invocation_params.dir / folder).resolve()

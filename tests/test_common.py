@@ -73,7 +73,7 @@ EXCEPTIONS = [
 ]
 
 
-class Lifted(BaseEstimator):
+class Lifted:
     """Turn the checks' short rows into what an estimator needs: SPD matrices, or long rows."""
 
     def __init__(self, estimator, to_matrices):
@@ -100,13 +100,13 @@ class Lifted(BaseEstimator):
         return tags
 
 
-class LiftedTransformer(TransformerMixin, Lifted):
+class LiftedTransformer(Lifted, TransformerMixin, BaseEstimator):
     def transform(self, X):
         lifted = self._lift(X)
         return self.estimator_.transform(lifted).reshape(len(lifted), -1).astype(np.float64)
 
 
-class LiftedClassifier(ClassifierMixin, Lifted):
+class LiftedClassifier(Lifted, ClassifierMixin, BaseEstimator):
     @property
     def classes_(self):
         return self.estimator_.classes_
@@ -149,7 +149,8 @@ def test_common_checks(name):
 def test_parameters_are_stored_as_given_and_documented(name):
     estimator = build(name)
     assert repr(clone(estimator)) == repr(estimator)
-    assert [key for key in estimator.get_params(deep=False) if key not in estimator.__doc__] == []
+    manual = "".join(base.__doc__ or "" for base in type(estimator).__mro__[:2])
+    assert [key for key in estimator.get_params(deep=False) if key not in manual] == []
 
 
 def test_importing_ppsa_loads_neither_pyriemann_nor_pyplot():

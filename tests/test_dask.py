@@ -1,6 +1,9 @@
 """Work on a real two-process Dask cluster gives the serial results."""
 
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -65,6 +68,14 @@ def test_every_socket_is_on_the_loopback_address(client):
 
     # This process holds the client, the scheduler and the nannies.
     assert [addresses(), *client.run(addresses).values()] == [{"127.0.0.1"}] * 3
+
+
+def test_the_example_runs_on_a_given_scheduler(client):
+    script = Path(__file__).parents[1] / "examples" / "dask_cluster.py"
+    command = [sys.executable, script, "--size", "tiny", "--scheduler", client.scheduler.address]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Best Pd" in output
+    assert "measured Pfa" in output
 
 
 def series(n_each=100, n_pulses=512):

@@ -88,8 +88,8 @@ def inject_target(
     """
     series = check_data(X, ("series",), caller="inject_target").copy()
     n_samples, n_pulses = series.shape
-    kinds = [target] if isinstance(target, str) else list(target or [None])
-    for kind in kinds:
+    kinds = np.atleast_1d(np.asarray(target))
+    for kind in kinds.tolist() or [None]:
         check_option("target", kind, TARGETS)
     if doppler is not None:
         check_real("doppler, in cycles per pulse (Hz over the PRF),", doppler, -0.5, 0.5)

@@ -1,5 +1,6 @@
 """Detectors, all of which hold the false alarm rate that they are asked for."""
 
+from skradar.detection._base import BaseDetector
 from skradar.detection._cfar import CFARResult, cfar
 from skradar.detection._cfar_detector import CFARDetector
 from skradar.detection._control import FalseAlarmControl
@@ -17,6 +18,7 @@ from skradar.detection._series import (
 from skradar.detection._threshold import ExtrapolationWarning
 
 __all__ = [
+    "BaseDetector",
     "CFARDetector",
     "CFARResult",
     "ChirpDetector",

@@ -15,7 +15,7 @@ from skradar.detection._base import BaseDetector
 from skradar.detection._combination import Combination, fit_combination
 from skradar.detection._folds import Folds
 from skradar.detection._members import default_members, fit_members, score_members
-from skradar.detection._threshold import _check_reach
+from skradar.detection._threshold import check_reach
 from skradar.metrics._scorers import final_step
 from skradar.processing._front_ends import receiver_offset
 
@@ -51,10 +51,11 @@ class FusionDetector(BaseDetector):
     ----------
     estimators : list of estimators or of (name, estimator), optional
         Any detectors, scoring classifiers or pipelines, on series or on stacks. The default
-        members take series: "energy"; "tone", "chirp", "quick_track" and "slow_track", behind a
-        `ClutterWhitener`; "profile", a `DopplerProfileClassifier`; and "spd", the nearer
-        log-Euclidean mean of dense SIFT covariances. The last two need 128 pulses and targets in
-        every training fold, and the tracks 32 pulses: otherwise they are left out.
+        members take series: "energy"; "fft"; "tone", "chirp", "quick_track" and "slow_track", behind a
+        `ClutterWhitener`; "quick_profile" and "slow_profile", each a `DopplerProfileClassifier`;
+        and "spd", the nearer log-Euclidean mean of dense SIFT covariances. The last three need
+        128 pulses and targets in every training fold, and the tracks 32 pulses: otherwise they
+        are left out.
     pfa : float, default=1e-3
         False alarm probability per row or range cell.
     cv : int, splitter or iterable of splits, default=5
@@ -114,7 +115,7 @@ class FusionDetector(BaseDetector):
         coded = read_labels(codes, ignore_label=IGNORED)
         if not coded.is_background.any():
             raise ValueError("y holds one class, the target: add target-free samples.")
-        _check_reach(int(coded.is_background.sum()), self.pfa, was_refuted=False)
+        check_reach(int(coded.is_background.sum()), self.pfa)
         if not folds or not all(coded.is_background[train].any() for train, _ in folds):
             raise ValueError(
                 f"A fold of these {len(X)} sample(s) has no negatives to train on: give more "

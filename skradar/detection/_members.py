@@ -52,13 +52,16 @@ def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> 
     quick, fine = (ClutterWhitener(window_length=length) for length in (window, 2 * window))
     quick_window = int(np.clip(n_pulses // 8, 8, 128))
     members |= {
+        # The whitener takes a dense comb of lines for clutter, so one search goes without it.
+        "fft": DopplerDetector(),
         "tone": make_pipeline(quick, DopplerDetector(n_reference=None)),
         "chirp": make_pipeline(quick, ChirpDetector()),
         "quick_track": make_pipeline(quick, TrackDetector(window_length=quick_window)),
         "slow_track": make_pipeline(fine, TrackDetector(window_length=4 * window)),
     }
     if has_targets and n_pulses >= MIN_LEARNT_PULSES:
-        members["profile"] = DopplerProfileClassifier(window_length=2 * window)
+        members["quick_profile"] = DopplerProfileClassifier(window_length=2 * window)
+        members["slow_profile"] = DopplerProfileClassifier(window_length=4 * window)
         # The nearer log-Euclidean class mean detects as well as a vote of neighbours, and its
         # cost does not grow with the training set.
         features = FunctionTransformer(_spd_features, kw_args={"n_jobs": n_jobs})

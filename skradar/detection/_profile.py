@@ -85,6 +85,8 @@ class DopplerProfileClassifier(ClassifierMixin, BaseEstimator):
         frames = [self._sample_frames(series, in_class) for in_class in classes]
         is_target = np.repeat([True, False], [len(part) for part in frames])
         self.classes_ = labels.classes
+        # Class sizes would shift the score, so that a fold's threshold would not carry over.
+        self._prior_log_odds = np.log(len(frames[0]) / len(frames[1]))
         self.model_ = HistGradientBoostingClassifier(
             max_iter=40,
             learning_rate=0.15,
@@ -92,8 +94,6 @@ class DopplerProfileClassifier(ClassifierMixin, BaseEstimator):
             max_bins=32,
             max_features=0.3,
             early_stopping=False,
-            # Class sizes would shift the score, so that a fold's threshold would not carry over.
-            class_weight="balanced",
             random_state=0,
         ).fit(np.concatenate(frames), is_target)
         return self
@@ -109,11 +109,12 @@ class DopplerProfileClassifier(ClassifierMixin, BaseEstimator):
         return frames[spread_evenly(len(frames), FRAMES_PER_CLASS)]
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """Return each row's mean log odds of a target."""
+        """Return each row's mean log odds of a target, for equal priors."""
         check_is_fitted(self)
         series = self._validate(X, reset=False)
         score = partial(_mean_log_odds, window_length=self.window_length, model=self.model_)
-        return map_light_rows(score, series, BLOCK_PULSES // series.shape[1], n_jobs=self.n_jobs)
+        block_rows = BLOCK_PULSES // series.shape[1]
+        return map_light_rows(score, series, block_rows, n_jobs=self.n_jobs) - self._prior_log_odds
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likelier label."""

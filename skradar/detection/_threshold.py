@@ -60,7 +60,7 @@ def calibrate(
     elif pfa * (n_negatives + 1) >= 1 - 1e-9:
         threshold, source = order_statistic(negatives, n_negatives, pfa), "empirical"
     else:
-        _check_reach(n_negatives, pfa, was_refuted=analytic is not None)
+        check_reach(n_negatives, pfa, was_refuted=analytic is not None)
         threshold, interval = _fit_tail(negatives, pfa)
         warnings.warn(
             f"{n_negatives} negatives cannot show pfa={pfa:g}, so the threshold comes from a fit "
@@ -125,7 +125,8 @@ def negatives_needed(pfa: float) -> int:
     return int(min(direct - 1, max(MIN_TAIL_NEGATIVES, np.ceil(direct / MAX_EXTRAPOLATION))))
 
 
-def _check_reach(n_negatives: int, pfa: float, was_refuted: bool) -> None:
+def check_reach(n_negatives: int, pfa: float, was_refuted: bool = False) -> None:
+    """Refuse a Pfa that is too small for even a fitted tail."""
     needed = negatives_needed(pfa)
     if n_negatives < needed:
         cause = "The negatives refute the analytic threshold. " if was_refuted else ""

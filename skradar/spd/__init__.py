@@ -4,5 +4,12 @@ from skradar.spd._covariance import DenseSIFTCovariance
 from skradar.spd._features import LogEuclideanFeatures
 from skradar.spd._neighbors import LogEuclideanKNN
 from skradar.spd._reduction import SPDGraphEmbeddingDR
+from skradar.spd._sift import dense_sift
 
-__all__ = ["DenseSIFTCovariance", "LogEuclideanFeatures", "LogEuclideanKNN", "SPDGraphEmbeddingDR"]
+__all__ = [
+    "DenseSIFTCovariance",
+    "LogEuclideanFeatures",
+    "LogEuclideanKNN",
+    "SPDGraphEmbeddingDR",
+    "dense_sift",
+]

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyriemann.geometry.base import invsqrtm
 
 from skradar._parallel import block_slices
 from skradar._validation import Array
@@ -57,7 +56,10 @@ def to_points(
         kept = None
         vectors = map_matrices(log_vectors, matrices, **options)
     else:
-        check_definite(matrices)
+        # pyRiemann loads pyplot, which would slow every import of skradar's detectors.
+        from pyriemann.geometry.base import invsqrtm
+
+        check_definite(matrices, options.get("first", 0))
         kept = matrices.astype(np.result_type(matrices, np.float64))
         # Whitening changes no affine-invariant distance, and tightens the log-Euclidean bound.
         whitener = chart.whitener if chart else invsqrtm(_mean_shape(kept))

@@ -60,17 +60,17 @@ def logarithms(matrices: Array, first: int = 0) -> Array:
     return (vectors * np.log(values)[:, None, :]) @ adjoint(vectors)
 
 
-def check_definite(matrices: Array) -> None:
+def check_definite(matrices: Array, first: int = 0) -> None:
     """Refuse what `logarithms` refuses, at the cost of a Cholesky factorisation."""
     identity = np.eye(matrices.shape[-1])
     for block in matrix_blocks(matrices):
-        double = _as_hermitian(matrices[block], block.start)
+        double = _as_hermitian(matrices[block], first + block.start)
         # The trace bounds the largest eigenvalue, so this passes no singular matrix.
         margins = (_resolution(matrices) * double.diagonal(axis1=1, axis2=2).real).sum(axis=1)
         try:
             np.linalg.cholesky(double - np.abs(margins)[:, None, None] * identity)
         except np.linalg.LinAlgError:
-            logarithms(matrices[block], block.start)
+            logarithms(matrices[block], first + block.start)
 
 
 @lru_cache(maxsize=8)
@@ -122,12 +122,13 @@ def map_matrices(
     function: Callable[[Array, int], Array],
     matrices: Array,
     *,
+    first: int = 0,
     dtype: DTypeLike | None = None,
     **options: Any,
 ) -> Array:
     """Gather ``function(block, number of its first sample)``. ``options`` go to `run_tasks`."""
     blocks = block_slices(len(matrices), 2 * BLOCK_ENTRIES // matrices[0].size)
-    tasks = ((matrices[block], block.start) for block in blocks)
+    tasks = ((matrices[block], first + block.start) for block in blocks)
     if len(blocks) < MIN_PARALLEL_BLOCKS:
         options["n_jobs"] = 1
     output = np.empty(0)

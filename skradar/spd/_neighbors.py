@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skradar._parallel import run_tasks
+from skradar._parallel import block_slices, run_tasks
 from skradar._validation import Array, check_integer, check_option
 from skradar.spd._base import MatrixEstimator
 from skradar.spd._distances import (
@@ -23,6 +23,9 @@ from skradar.spd._distances import (
     to_points,
 )
 from skradar.spd._sharing import shared
+
+# Logarithms are held for queries of this many entries in all: 2048 matrices of 128 x 128.
+BATCH_ENTRIES = 2**25
 
 
 class References:
@@ -153,28 +156,35 @@ class LogEuclideanKNN(ClassifierMixin, MatrixEstimator):
         self._check_n_neighbors(self.n_samples_fit_)
         matrices = self._validate(X, reset=False)
         references = self._references
-        if references.is_complex:
-            matrices = matrices.astype(np.result_type(matrices, np.complex64), copy=False)
-        elif matrices.dtype.kind == "c":
+        if matrices.dtype.kind == "c" and not references.is_complex:
             raise ValueError("X is complex, but the fit was real: fit on complex matrices.")
+        batches = block_slices(len(matrices), BATCH_ENTRIES // matrices[0].size)
+        parts = [part for batch in batches for part in self._vote_batch(X, matrices, batch)]
+        votes, distances = zip(*parts, strict=True)
+        return np.concatenate(votes), np.concatenate(distances)
+
+    def _vote_batch(self, X: ArrayLike, matrices: Array, batch: slice) -> Iterator[Any]:
+        """Take the logarithms of one batch of queries, and yield `count_votes` of its blocks."""
+        references, n_pairs = self._references, len(matrices) * self.n_samples_fit_
         metric = "logeuclid" if references.chart.whitener is None else "riemann"
-        queries, _ = shared(
-            X,
-            ("queries", references),
-            lambda: to_points(matrices, metric, references.chart, **self._options("logarithms")),
-        )
-        blocks = query_blocks(len(matrices), self.n_samples_fit_)
-        n_pairs = len(matrices) * self.n_samples_fit_
+
+        def locate() -> Points:
+            some = matrices[batch]
+            if references.is_complex:
+                some = some.astype(np.result_type(some, np.complex64), copy=False)
+            options = self._options("logarithms")
+            return to_points(some, metric, references.chart, first=batch.start, **options)[0]
+
+        queries = shared(X, ("queries", references, batch.start), locate)
+        blocks = query_blocks(batch.stop - batch.start, self.n_samples_fit_)
 
         def tasks() -> Iterator[tuple[Any, ...]]:
             for block in blocks:
-                points, key = queries.select(block), (references, block.start)
+                points, key = queries.select(block), (references, batch.start + block.start)
                 distances = shared_distances(X, key, points, references.points, n_pairs)
                 yield points, references, self.n_neighbors, distances
 
-        results = run_tasks(count_votes, tasks(), len(blocks), **self._options("votes"))
-        votes, distances = zip(*results, strict=True)
-        return np.concatenate(votes), np.concatenate(distances)
+        return run_tasks(count_votes, tasks(), len(blocks), **self._options("votes"))
 
     def _check_n_neighbors(self, n_samples: int) -> None:
         if check_integer("n_neighbors", self.n_neighbors) > n_samples:

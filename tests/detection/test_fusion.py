@@ -55,7 +55,7 @@ def test_strong_targets_do_not_mask_themselves(trained, snr_db):
     assert trained.predict(targets).all()
     # The coherent members see them by themselves, without the help of the energy.
     surprises = trained.member_surprises(targets)
-    coherent = [surprises[name] for name in ("tone", "chirp", "quick_track", "slow_track")]
+    coherent = [surprises[name] for name in ("fft", "tone", "chirp", "quick_track")]
     assert np.max(coherent, axis=0).min() > -np.log(0.05)
 
 
@@ -129,7 +129,7 @@ def test_on_stacks_it_follows_the_better_chain(signature, snr_db):
     np.testing.assert_allclose(fusion.decision_function(X[3]), scores[3], atol=1e-3)
 
 
-@pytest.mark.parametrize(("n_pulses", "n_members"), [(1, 3), (31, 3), (32, 5), (127, 5)])
+@pytest.mark.parametrize(("n_pulses", "n_members"), [(1, 3), (31, 3), (32, 6), (127, 6)])
 def test_short_rows_leave_members_out(n_pulses, n_members):
     X, y = make_labelled_series(60, 20, n_pulses, shape=None, snr_db=15, random_state=0)
     fusion = FusionDetector(pfa=0.05).fit(X, y)
@@ -141,7 +141,7 @@ def test_short_rows_leave_members_out(n_pulses, n_members):
 def test_negatives_alone_are_enough_and_an_adc_offset_is_harmless(labelled):
     X = make_sea_clutter(100, 128, random_state=0) + 137
     fusion = FusionDetector(pfa=0.05).fit(X, np.zeros(100) if labelled else None)
-    np.testing.assert_allclose(list(fusion.weights_.values()), 0.2)
+    np.testing.assert_allclose(list(fusion.weights_.values()), 1 / 6)
     targets = make_sea_clutter(20, 128, target="unknown", snr_db=-3, random_state=1) + 137
     assert fusion.predict(targets).all()
 

@@ -7,7 +7,7 @@ from pyriemann.classification import KNearestNeighbor
 from pyriemann.geometry.distance import pairwise_distance
 
 from skradar import LogEuclideanKNN
-from skradar.spd import _distances
+from skradar.spd import _distances, _neighbors
 
 
 @pytest.mark.parametrize("metric", ["logeuclid", "riemann"])
@@ -89,3 +89,15 @@ def test_bad_requests_are_named(make_matrices):
         LogEuclideanKNN(metric="euclid").fit(X, y)
     with pytest.raises(ValueError, match="fit on complex"):
         LogEuclideanKNN().fit(X, y).predict(X + 0j)
+
+
+def test_batches_of_queries_change_nothing_and_errors_count_from_the_first(monkeypatch):
+    samples = np.random.default_rng(0).normal(size=(40, 3, 9))
+    matrices = samples @ samples.mT
+    knn = LogEuclideanKNN(3).fit(matrices[:20], np.arange(20) % 2)
+    expected = knn.decision_function(matrices)
+    monkeypatch.setattr(_neighbors, "BATCH_ENTRIES", 7 * 9)
+    np.testing.assert_allclose(knn.decision_function(matrices), expected, atol=1e-6)
+    matrices[33] *= -1
+    with pytest.raises(ValueError, match="Matrix 33"):
+        knn.predict(matrices)

@@ -1,0 +1,62 @@
+"""
+Both pipelines on simulated echoes
+==================================
+
+Prints each detector's Pd and Pfa, measured on data that it has not seen, and saves a picture.
+"""
+
+import argparse
+
+import matplotlib.pyplot as plt
+from sklearn.pipeline import make_pipeline
+
+from skradar import (
+    PPSA,
+    CFARDetector,
+    DenseSIFTCovariance,
+    FalseAlarmControl,
+    LogEuclideanKNN,
+    SPDGraphEmbeddingDR,
+)
+from skradar.datasets import make_dwells, make_labelled_series
+from skradar.metrics import measured_pd, measured_pfa
+from skradar.plotting import LogRocDisplay, RangeProfileDisplay
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--size", choices=["tiny", "default"], default="default")
+parser.add_argument("--output", default="quickstart.png")
+args = parser.parse_args()
+n_dwells, n_negatives = {"tiny": (20, 30), "default": (500, 600)}[args.size]
+
+
+def report(title, y, hits, pfa):
+    pd, measured = measured_pd(y, hits), measured_pfa(y, hits)
+    print(
+        f"{title}\n  Pd {pd.value:.2f} at Pfa {measured.value:.4f} "
+        f"(95% interval {measured.low:.4f} to {measured.high:.4f}; asked for {pfa:g})"
+    )
+
+
+# %%
+# Dwells of 200 range cells: separate, then threshold. No labels are needed.
+stack, cells = make_dwells(n_dwells, scene="ground", n_targets=2, snr_db=4, random_state=0)
+chain = make_pipeline(PPSA(), CFARDetector(pfa=1e-3)).fit(stack[0])
+report("PPSA and CFAR: 4 dB targets under 95 dB of clutter", cells, chain.predict(stack), 1e-3)
+
+# %%
+# Series of 2048 pulses: learn what a wandering target looks like in a spectrogram.
+scene = {"target": "micro", "snr_db": -11}
+X, y = make_labelled_series(n_negatives, n_negatives // 3, **scene, random_state=0)
+X_new, y_new = make_labelled_series(n_negatives, n_negatives // 3, **scene, random_state=1)
+spd = make_pipeline(DenseSIFTCovariance(n_jobs=-1), SPDGraphEmbeddingDR(), LogEuclideanKNN(15))
+scores = FalseAlarmControl(spd, pfa=0.05, cv=3).fit(X, y).decision_function(X_new)
+report("SPD pipeline: -11 dB targets in spiky sea clutter", y_new, scores > 0, 0.05)
+
+# %%
+figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+RangeProfileDisplay.from_estimator(chain, stack[1], ax=left)
+LogRocDisplay.from_predictions(y_new, scores, name="SPD pipeline", ax=right)
+left.set_title("PPSA and CFAR on one dwell")
+right.set_title("SPD pipeline on fresh series")
+figure.savefig(args.output, dpi=120)
+print("Saved", args.output)

@@ -1,0 +1,70 @@
+"""The README, the manual and the examples run as printed."""
+
+import re
+import runpy
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CODE_BLOCK = re.compile(r"^(<!-- needs: .*? -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+RECORDINGS = {
+    "fusion_recording_table.py": "ipix_40_hh.npy",
+    "plot_ipix_floating_target.py": "ipix_40_hh.npy",
+    "plot_mmwave_mover.py": "mmwave_frame.npy",
+    "plot_ppsa_recording.py": "uwb_node101.mat",
+}
+# These need a cluster or IPIX files, so the tests that build those run them.
+RUN_ELSEWHERE = {"dask_cluster.py", "plot_ipix_benchmark.py"}
+EXAMPLES = sorted({path.name for path in ROOT.glob("examples/[a-z]*.py")} - RUN_ELSEWHERE)
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page_runs_and_its_links_lead_somewhere(page):
+    text = page.read_text()
+    namespace = {"__name__": "page"}
+    for needs, code in CODE_BLOCK.findall(text):
+        compiled = compile(code, page.name, "exec")
+        if not needs:
+            exec(compiled, namespace)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", re.sub(CODE_BLOCK, "", text))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    scripts = re.findall(r"examples/[\w/]+\.py", text)
+    assert [path for path in scripts if not (ROOT / path).exists()] == []
+
+
+def test_the_index_lists_every_public_name_and_the_readme_every_page():
+    index = (ROOT / "docs/api.md").read_text()
+    for package in ROOT.glob("skradar/*/__init__.py"):
+        names = import_module(f"skradar.{package.parent.name}").__all__
+        assert [name for name in names if f"`{name}`" not in index] == []
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_runs_at_a_small_size(name, request, monkeypatch, capsys, tmp_path):
+    script = ROOT / "examples" / name
+    arguments = [str(script), "--size", "tiny"]
+    if name in RECORDINGS:
+        arguments.append(str(request.getfixturevalue("data_dir") / RECORDINGS[name]))
+    monkeypatch.setattr(sys, "argv", arguments)
+    monkeypatch.syspath_prepend(script.parent)
+    runpy.run_path(str(script), run_name="__main__")
+    if name.endswith("_table.py"):
+        assert len(capsys.readouterr().out.splitlines()) > 2
+    else:
+        assert plt.imread(tmp_path / script.with_suffix(".png").name).std() > 0.05

@@ -9,8 +9,8 @@ from skradar.datasets import make_dwells, make_labelled_series
 
 def workers():
     """Large work should gain 1.7 times, and small work lose under a tenth."""
-    X, y = make_labelled_series(600, 400, random_state=0)
-    matrices = DenseSIFTCovariance().transform(X)
+    X, y = make_labelled_series(2000, 1000, random_state=0)
+    matrices = DenseSIFTCovariance(n_jobs=2).transform(X)
     fusion = FusionDetector(pfa=0.05).fit(X[:200], y[:200])
     stack, tall = make_dwells(2000, random_state=0)[0], gamma_mixture(1_000_000, 30)
     jobs = {
@@ -23,7 +23,7 @@ def workers():
         ),
         "`SPDGraphEmbeddingDR.fit`, {} matrices": (
             lambda n, jobs: SPDGraphEmbeddingDR(n_jobs=jobs).fit(matrices[:n], y[:n]),
-            1000,
+            3000,
             20,
         ),
         "`LogEuclideanKNN`, {} matrices": (

@@ -51,11 +51,11 @@ class FusionDetector(BaseDetector):
     ----------
     estimators : list of estimators or of (name, estimator), optional
         Any detectors, scoring classifiers or pipelines, on series or on stacks. The default
-        members take series: "energy"; "fft"; "tone", "chirp", "quick_track" and "slow_track", behind a
-        `ClutterWhitener`; "quick_profile" and "slow_profile", each a `DopplerProfileClassifier`;
-        and "spd", the nearer log-Euclidean mean of dense SIFT covariances. The last three need
-        128 pulses and targets in every training fold, and the tracks 32 pulses: otherwise they
-        are left out.
+        members take series: "energy" and "fft"; "tone", "chirp", "quick_track" and "slow_track",
+        behind a `ClutterWhitener`; "quick_profile" and "slow_profile", each a
+        `DopplerProfileClassifier`; and "spd", the nearer log-Euclidean mean of dense SIFT
+        covariances. The last three need 128 pulses and targets in every training fold, and "fft"
+        and the tracks 32 pulses: otherwise they are left out.
     pfa : float, default=1e-3
         False alarm probability per row or range cell.
     cv : int, splitter or iterable of splits, default=5

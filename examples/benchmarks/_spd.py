@@ -42,9 +42,9 @@ def opencv_covariances(images):
 def features():
     """Per image, and the fusion's whole score per row."""
     X, y = labelled(256)
-    images = Spectrogram().transform(X[:64])
-    theirs = best_time(lambda: opencv_covariances(images[:8]), 2) / 8
-    ours = best_time(lambda: DenseSIFTCovariance().transform(images), 2) / 64
+    images = Spectrogram().transform(X)
+    theirs = best_time(lambda: opencv_covariances(images[:16]), 4) / 16
+    ours = best_time(lambda: DenseSIFTCovariance().transform(images), 4) / len(X)
     yield Row("`DenseSIFTCovariance`, per 200 x 200 image", "OpenCV, `np.cov`", ours, theirs, 14)
     fusion = FusionDetector(pfa=0.05).fit(X, y)
     ours = best_time(lambda: fusion.decision_function(X)) / len(X)

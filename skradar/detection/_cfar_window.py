@@ -14,7 +14,7 @@ import numpy as np
 from skradar._parallel import block_slices
 from skradar._validation import Array
 
-TILE_CELLS = 2**15
+TILE_CELLS = 2**16
 # Beyond this many cells a side, sorting each window is cheaper than a comparator network.
 MAX_NETWORK_SIDE = 32
 

@@ -27,7 +27,7 @@ _MAX_TENSOR_RANK = 96
 # With so few rows per real dimension, only a sparse source can stand out from the ghosts.
 _SHORT_ROWS_PER_DIMENSION = 8
 # Single precision halves the products' cost, which pays once they dominate.
-_MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**15, 1e-5
+_MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**14, 1e-5
 
 
 class Plan(NamedTuple):

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 
 from skradar._base import ArrayOutputMixin, StatelessTransformer
@@ -12,7 +13,7 @@ from skradar._validation import Array, check_data, validate_input
 from skradar.processing._spectrogram import Spectrogram
 from skradar.spd._sift import N_FEATURES, SIFTExtractor, check_sift_parameters
 
-# Rows that share one set of work arrays, and rows whose images exist at one time.
+# Rows in a worker's task, and rows whose images exist at one time.
 TASK_ROWS = 32
 IMAGE_ROWS = 8
 
@@ -29,11 +30,8 @@ def sift_covariances(X: Array, step: int, window: str, spectrogram: Any) -> Arra
                 images, ["images"], name="the spectrogram's output", allow_complex=False
             )
         extractor = extractor or SIFTExtractor(images.shape[1:], step, window)
-        with np.errstate():
-            # numpy copies broadcast operands whose rows are shorter than its buffer.
-            np.setbufsize(512)
-            for image, matrix in zip(images, matrices[block], strict=True):
-                extractor.covariance(image, matrix)
+        for image, matrix in zip(images, matrices[block], strict=True):
+            extractor.covariance(image, matrix)
     return matrices
 
 
@@ -100,10 +98,13 @@ class DenseSIFTCovariance(ArrayOutputMixin, StatelessTransformer, auto_wrap_outp
             window=self.window,
             spectrogram=Spectrogram() if self.spectrogram is None else self.spectrogram,
         )
+        data = self._validate(X, reset=False)
+        # Each task makes its own work arrays and output, at about the cost of two images.
+        needs_tasks = self.verbose or effective_n_jobs(self.n_jobs) > 1
         return map_rows(
             describe,
-            self._validate(X, reset=False),
-            TASK_ROWS,
+            data,
+            TASK_ROWS if needs_tasks else len(data),
             n_jobs=self.n_jobs,
             progress="DenseSIFTCovariance" if self.verbose else None,
         )

@@ -154,12 +154,15 @@ class SIFTExtractor:
         self.columns = columns = _make_axis(width, step, window)
         self.planes = np.empty((6, height, width), np.float32)
         # The first and last rows have no gradient. The rest is one flat run of pixels.
-        self.pixels = np.arange(width, (height - 1) * width)
+        # The maps of one row lie side by side, so that one product pools them all.
+        self.maps = np.empty((height, N_ORIENTATIONS + 1, width), np.float32)
+        self.pixels = (
+            np.arange(1, height - 1)[:, None] * self.maps[0].size + np.arange(width)
+        ).ravel()
         self.index = np.empty_like(self.pixels)
-        self.maps = np.empty((N_ORIENTATIONS + 1, height, width), np.float32)
-        self.row_pooled = np.empty((N_ORIENTATIONS, rows.n_pooled, width), np.float32)
-        self.pooled = np.empty((N_ORIENTATIONS, rows.n_pooled, columns.n_pooled), np.float32)
-        self.column_bins = columns.split_bins(self.pooled, 2)
+        self.row_pooled = np.empty((rows.n_pooled, N_ORIENTATIONS * width), np.float32)
+        self.pooled = np.empty((rows.n_pooled, N_ORIENTATIONS, columns.n_pooled), np.float32)
+        self.column_bins = columns.split_bins(self.pooled.swapaxes(0, 1), 2)
         # Axes: column bin and orientation, pooled row, keypoint column.
         n_across = self.column_bins.shape[-1]
         self.cells = np.empty((N_FEATURES // N_BINS, rows.n_pooled, n_across), np.float32)
@@ -179,7 +182,9 @@ class SIFTExtractor:
         if half_range <= max(rounding, 1e-300):
             blurred.fill(0)
             return NOISE_NORM
-        centred = np.subtract(image, low + high, dtype=np.float64)
+        # Single precision subtracts as exactly as it stores, unless the scale would overflow it.
+        is_single = image.dtype == np.float32 and half_range > 1e-30
+        centred = np.subtract(image, low + high, dtype=np.float32 if is_single else np.float64)
         np.multiply(centred, 0.5 / half_range, out=blurred, casting="same_kind")
         _apply_band(self.rows.blur, blurred, halfway)
         _apply_band(self.columns.blur, halfway.T, blurred.T)
@@ -201,21 +206,23 @@ class SIFTExtractor:
         angle -= lower
         upper_share = np.multiply(angle, magnitude, out=angle)
         magnitude -= upper_share
+        lower *= width
         self.index[:] = lower
-        self.index *= blurred.size
         self.index += self.pixels
         maps = self.maps.reshape(-1)
         maps.view(np.uint8).fill(0)
         maps[self.index] = magnitude
-        maps[blurred.size :][self.index] = upper_share
-        self.maps[0] += self.maps[N_ORIENTATIONS]
+        maps[width:][self.index] = upper_share
+        self.maps[:, 0] += self.maps[:, N_ORIENTATIONS]
 
     def _pool(self) -> None:
         """Sum the orientation maps over each bin, and lay the column bins side by side."""
-        _apply_band(self.rows.pool, self.maps[:N_ORIENTATIONS], self.row_pooled)
+        height, _, width = self.maps.shape
+        maps = self.maps.reshape(height, -1)[:, : N_ORIENTATIONS * width]
+        _apply_band(self.rows.pool, maps, self.row_pooled)
         _apply_band(
             self.columns.pool,
-            self.row_pooled.reshape(-1, self.row_pooled.shape[2]).T,
+            self.row_pooled.reshape(-1, width).T,
             self.pooled.reshape(-1, self.pooled.shape[2]).T,
         )
         cells = self.cells.reshape(self.column_bins.shape)
@@ -254,8 +261,9 @@ class SIFTExtractor:
             means.append(mean)
             counts.append(count)
         weights = np.array(counts, dtype=np.float64)
-        spread = (means - weights @ means / weights.sum()) * np.sqrt(weights)[:, None]
-        out += spread.T @ spread
+        if len(means) > 1:
+            spread = (means - weights @ means / weights.sum()) * np.sqrt(weights)[:, None]
+            out += spread.T @ spread
         out *= 1 / max(weights.sum() - 1, 1)
         out.flat[:: N_FEATURES + 1] += RELATIVE_RIDGE * out.trace() + ABSOLUTE_RIDGE
 

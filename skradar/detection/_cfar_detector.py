@@ -191,7 +191,7 @@ class CFARDetector(BaseDetector):
         keep = labels.is_background.reshape(*stack.shape[:2], 1)
         scores = np.empty(stack.shape[:2])
         blank = blank_value(self.scale_)
-        for block in block_slices(len(stack), 8 * TILE_CELLS // stack[0].size):
+        for block in block_slices(len(stack), 4 * TILE_CELLS // stack[0].size):
             background = np.where(keep[block], as_numeric(stack[block]), blank)
             scores[block] = _peak_ratios(background, self._plan, X)
         return np.where(np.abs(scores) < SCORE_LIMIT_DB, scores, np.nan).reshape(X.shape[:-1])

@@ -164,7 +164,7 @@ def slide(data: Array, plan: Plan, whole: Array, out: Array | None = None) -> It
     """
     window = plan.window
     check_fits(window, data.shape)
-    for tile in tiles(data.shape, window):
+    for tile in tiles(data.shape, window, is_sorted=plan.method == "os"):
         values, margins = read_tile(data, tile, window)
         power, level, has_blanks = to_power(values, plan.scale, whole)
         padded = pad(power, margins)

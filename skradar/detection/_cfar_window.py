@@ -62,14 +62,16 @@ Tile = tuple[slice, slice, slice]
 Margins = tuple[tuple[int, int], ...]
 
 
-def tiles(shape: tuple[int, ...], window: Window) -> Iterator[Tile]:
+def tiles(shape: tuple[int, ...], window: Window, *, is_sorted: bool) -> Iterator[Tile]:
     """Cut an array into cache-sized tiles that are several times wider than their padding."""
     n_batch, n_rows, n_columns = shape
+    # A comparator network holds dozens of arrays of a tile's size.
+    n_cells = TILE_CELLS // 2 if is_sorted else TILE_CELLS
     row_reach, column_reach = window.rows.reach, window.columns.reach
     least_rows = min(n_rows, max(1, 12 * row_reach))
-    width = min(n_columns, max(TILE_CELLS // least_rows, 12 * column_reach, 1))
-    height = min(n_rows, max(TILE_CELLS // width, least_rows))
-    for batch in block_slices(n_batch, TILE_CELLS // (height * width)):
+    width = min(n_columns, max(n_cells // least_rows, 12 * column_reach, 1))
+    height = min(n_rows, max(n_cells // width, least_rows))
+    for batch in block_slices(n_batch, n_cells // (height * width)):
         for rows in block_slices(n_rows, height):
             for columns in block_slices(n_columns, width):
                 yield batch, rows, columns
@@ -210,7 +212,7 @@ def order_statistics(padded: Array, window: Window, rank: int, ranks: Array) -> 
         pending = np.arange(selected.size)
     down, right = _ring(window)
     offsets = down * padded.shape[2] + right
-    for block in block_slices(len(pending), 2 * TILE_CELLS // len(offsets)):
+    for block in block_slices(len(pending), TILE_CELLS // len(offsets)):
         cells = np.unravel_index(pending[block], shape)
         references = padded.take(np.ravel_multi_index(cells, padded.shape)[:, None] + offsets)
         references.sort()

@@ -43,6 +43,13 @@ for scene in ["noise", "ground", "airborne"]:
         f"{(detect(PPSA(), paper) >= paper_labels).all(axis=1).mean():.3f}",
     )
 
+for n_targets in (2, 8):
+    crowded, labels = make_dwells(
+        n_dwells, scene="ground", n_targets=n_targets, snr_db=4, random_state=4
+    )
+    rate = detect(PPSA(), crowded)[labels == 0].mean()
+    print(f"\nPfa beside {n_targets} targets of 4 dB in the ground scene: {rate:.4f}")
+
 spiky, _ = make_dwells(
     n_dwells // 10, scene="airborne", n_targets=0, clutter_shape=1.0, random_state=3
 )

@@ -29,8 +29,7 @@ args = parser.parse_args()
 n_dwells, n_negatives = {"tiny": (20, 30), "default": (500, 600)}[args.size]
 
 
-def report(title, y, hits, pfa):
-    pd, measured = measured_pd(y, hits), measured_pfa(y, hits)
+def report(title, pd, measured, pfa):
     print(
         f"{title}\n  Pd {pd.value:.2f} at Pfa {measured.value:.4f} "
         f"(95% interval {measured.low:.4f} to {measured.high:.4f}; asked for {pfa:g})"
@@ -41,16 +40,21 @@ def report(title, y, hits, pfa):
 # Dwells of 200 range cells: separate, then threshold. No labels are needed.
 stack, cells = make_dwells(n_dwells, scene="ground", n_targets=2, snr_db=4, random_state=0)
 chain = make_pipeline(PPSA(), CFARDetector(pfa=1e-3)).fit(stack[0])
-report("PPSA and CFAR: 4 dB targets under 95 dB of clutter", cells, chain.predict(stack), 1e-3)
+empty, no_cells = make_dwells(n_dwells, scene="ground", n_targets=0, random_state=1)
+pd, pfa = measured_pd(cells, chain.predict(stack)), measured_pfa(no_cells, chain.predict(empty))
+report(
+    "PPSA and CFAR: 4 dB targets under 95 dB of clutter; Pfa on target-free dwells", pd, pfa, 1e-3
+)
 
 # %%
 # Series of 2048 pulses: learn what a wandering target looks like in a spectrogram.
-scene = {"target": "micro", "snr_db": -11}
+scene = {"target": "micro", "snr_db": -13}
 X, y = make_labelled_series(n_negatives, n_negatives // 3, **scene, random_state=0)
 X_new, y_new = make_labelled_series(n_negatives, n_negatives // 3, **scene, random_state=1)
 spd = make_pipeline(DenseSIFTCovariance(n_jobs=-1), SPDGraphEmbeddingDR(), LogEuclideanKNN(15))
 scores = FalseAlarmControl(spd, pfa=0.05, cv=3).fit(X, y).decision_function(X_new)
-report("SPD pipeline: -11 dB targets in spiky sea clutter", y_new, scores > 0, 0.05)
+pd, pfa = measured_pd(y_new, scores > 0), measured_pfa(y_new, scores > 0)
+report("SPD pipeline: -13 dB targets in spiky sea clutter", pd, pfa, 0.05)
 
 # %%
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")

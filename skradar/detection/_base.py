@@ -79,6 +79,18 @@ class BaseDetector(ClassifierMixin, BaseEstimator):
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         return validate_input(self, X, self._layouts, reset=reset)
 
+    def _validate_new(self, X: ArrayLike) -> Array:
+        """Validate X for a fitted detector."""
+        check_is_fitted(self, "threshold_")
+        data = self._validate(X, reset=False)
+        if np.iscomplexobj(data) != self._is_complex:
+            fitted, given = ("complex", "real") if self._is_complex else ("real", "complex")
+            raise ValueError(
+                f"{type(self).__name__} was fitted on {fitted} input, whose threshold does not "
+                f"hold for this {given} X: fit it again."
+            )
+        return data
+
     def _read_labels(self, X: Array, y: ArrayLike) -> Labels:
         shape = X.shape[:-1]
         return read_labels(y, shape, pos_label=self.pos_label, ignore_label=self.ignore_label)
@@ -99,6 +111,7 @@ class BaseDetector(ClassifierMixin, BaseEstimator):
         """
         pfa = check_pfa(self.pfa)
         data = self._validate(X, reset=True)
+        self._is_complex = np.iscomplexobj(data)
         labels = None if y is None else self._read_labels(data, y)
         if labels is not None and not labels.is_background.any():
             raise ValueError("y holds one class, the target: add target-free rows or cells.")
@@ -128,8 +141,7 @@ class BaseDetector(ClassifierMixin, BaseEstimator):
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the statistic of each row or range cell; larger means more like a target."""
-        check_is_fitted(self, "threshold_")
-        return np.asarray(self._statistic(self._validate(X, reset=False)), dtype=float)
+        return np.asarray(self._statistic(self._validate_new(X)), dtype=float)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return the statistic less the threshold: positive exactly where a target is declared."""

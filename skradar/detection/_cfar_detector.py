@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from skradar._labels import Labels
 from skradar._parallel import block_slices
@@ -150,7 +149,7 @@ class CFARDetector(BaseDetector):
         looks = cell_looks(X, self.scale_, self.n_integrated)
         self._plan = make_plan(window, self.method, self.rank, self.scale_, looks, pfa)
         check_fits(window, X.shape)
-        self._is_ambiguous, self._is_complex = is_ambiguous, X.dtype.kind == "c"
+        self._is_ambiguous = is_ambiguous
         if not is_ambiguous:
             return
         needed = negatives_needed(self.pfa)
@@ -169,18 +168,9 @@ class CFARDetector(BaseDetector):
     def _analytic_threshold(self) -> float | None:
         return None if self._is_ambiguous else 0.0
 
-    def _plan_for(self, X: Array) -> Plan:
-        if (X.dtype.kind == "c") != self._is_complex:
-            fitted, given = ("complex", "real") if self._is_complex else ("real", "complex")
-            raise ValueError(
-                f"CFARDetector was fitted on {fitted} input, whose threshold does not hold for "
-                f"this {given} X: fit it again."
-            )
-        return self._plan
-
     def _statistic(self, X: Array) -> Array:
         stack = X.reshape(-1, *X.shape[-2:])
-        return _peak_ratios(stack, self._plan_for(X), X).reshape(X.shape[:-1])
+        return _peak_ratios(stack, self._plan, X).reshape(X.shape[:-1])
 
     def _calibration_scores(
         self, X: Array, labels: Labels | None, folds: Folds, groups: ArrayLike | None
@@ -201,7 +191,6 @@ class CFARDetector(BaseDetector):
 
         The result's ``targets()`` groups neighbouring range cells, whatever their channels.
         """
-        check_is_fitted(self, "threshold_")
-        data = self._validate(X, reset=False)
+        data = self._validate_new(X)
         gain = 10 ** (self.threshold_ / 10)
-        return CFARResult(data, self._plan_for(data), gain, merge_columns=True)
+        return CFARResult(data, self._plan, gain, merge_columns=True)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skradar._labels import Labels, read_labels
 from skradar._parallel import map_rows
@@ -54,8 +53,8 @@ class FusionDetector(BaseDetector):
         members take series: "energy" and "fft"; "tone", "chirp", "quick_track" and "slow_track",
         behind a `ClutterWhitener`; "quick_profile" and "slow_profile", each a
         `DopplerProfileClassifier`; and "spd", the nearer log-Euclidean mean of dense SIFT
-        covariances. The last three need 128 pulses and targets in every training fold, and "fft"
-        and the tracks 32 pulses: otherwise they are left out.
+        covariances. Members are left out where rows are too short or labelled examples too few:
+        ``weights_`` names those in use.
     pfa : float, default=1e-3
         False alarm probability per row or range cell.
     cv : int, splitter or iterable of splits, default=5
@@ -155,8 +154,9 @@ class FusionDetector(BaseDetector):
                 f"The default members take series (n_samples, n_pulses), but X is a stack of shape "
                 f"{X.shape}. Pass its rows, X.reshape(-1, X.shape[-1]), or estimators for stacks."
             )
-        has_targets = all(labels.is_target[train].sum() > 1 for train, _ in folds)
-        return default_members(X.shape[1], has_targets=has_targets, n_jobs=self.n_jobs)
+        classes = (labels.is_target, labels.is_background)
+        n_examples = min(int(rows[train].sum()) for rows in classes for train, _ in folds)
+        return default_members(X.shape[1], n_examples=n_examples, n_jobs=self.n_jobs)
 
     def _combine(self, scores: Array, codes: Array) -> Combination:
         return fit_combination(scores[codes == 0], scores[codes == 1], self.pfa)
@@ -182,7 +182,6 @@ class FusionDetector(BaseDetector):
 
         Returns one array for each name in ``weights_``, with a value per row or range cell.
         """
-        check_is_fitted(self, "threshold_")
-        scores = self._member_scores(self._validate(X, reset=False))
+        scores = self._member_scores(self._validate_new(X))
         surprises = np.moveaxis(self._combination.surprises(scores)[..., :-1], -1, 0)
         return dict(zip(self.weights_, surprises, strict=True))

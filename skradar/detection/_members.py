@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 from sklearn.base import clone
-from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
 from skradar._labels import Labels
-from skradar._parallel import map_rows, run_tasks
+from skradar._parallel import run_tasks
 from skradar._validation import Array, check_data
 from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
@@ -23,28 +21,23 @@ from skradar.detection._series import (
     SeriesDetector,
     TrackDetector,
 )
+from skradar.detection._spd_member import MeanDifference, SPDFeatures
 from skradar.metrics._scorers import final_step, target_scores
 from skradar.processing._front_ends import ClutterWhitener
-from skradar.spd._covariance import DenseSIFTCovariance
-from skradar.spd._features import LogEuclideanFeatures
 
 # Below this, a row is too short to show its own clutter spectrum, or a spectrogram its line.
 MIN_WHITENED_PULSES = 32
 MIN_LEARNT_PULSES = 128
+# With fewer examples, a member fitted on all rows scores unlike those fitted on the folds.
+MIN_EXAMPLES = 10
+MIN_EXAMPLE_PULSES = 2**14
 
 
-def _spd_block(series: Array) -> Array:
-    matrices = DenseSIFTCovariance().transform(series)
-    return np.asarray(LogEuclideanFeatures().transform(matrices), dtype=np.float32)
+def default_members(n_pulses: int, *, n_examples: int, n_jobs: int | None) -> dict[str, Any]:
+    """Return the default members that rows of this length allow. Windows shrink with the rows.
 
-
-def _spd_features(series: Array, n_jobs: int | None) -> Array:
-    """Return log-Euclidean features, which take a sixth of the memory of the two plain steps."""
-    return map_rows(_spd_block, series, 32, n_jobs=n_jobs)
-
-
-def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> dict[str, Any]:
-    """Return the default members that rows of this length allow. Windows shrink with the rows."""
+    ``n_examples`` is the fewest rows of one class that any fold has to train on.
+    """
     members: dict[str, Any] = {"energy": EnergyDetector()}
     if n_pulses < MIN_WHITENED_PULSES:
         return members | {"tone": DopplerDetector(n_reference=None), "chirp": ChirpDetector()}
@@ -59,13 +52,11 @@ def default_members(n_pulses: int, *, has_targets: bool, n_jobs: int | None) -> 
         "quick_track": make_pipeline(quick, TrackDetector(window_length=quick_window)),
         "slow_track": make_pipeline(fine, TrackDetector(window_length=4 * window)),
     }
-    if has_targets and n_pulses >= MIN_LEARNT_PULSES:
-        members["quick_profile"] = DopplerProfileClassifier(window_length=2 * window)
-        members["slow_profile"] = DopplerProfileClassifier(window_length=4 * window)
-        # The nearer log-Euclidean class mean detects as well as a vote of neighbours, and its
-        # cost does not grow with the training set.
-        features = FunctionTransformer(_spd_features, kw_args={"n_jobs": n_jobs})
-        members["spd"] = make_pipeline(features, NearestCentroid())
+    if n_pulses >= MIN_LEARNT_PULSES and n_examples >= MIN_EXAMPLES:
+        members["spd"] = make_pipeline(SPDFeatures(n_jobs), MeanDifference())
+        if n_examples * n_pulses >= MIN_EXAMPLE_PULSES:
+            members["quick_profile"] = DopplerProfileClassifier(window_length=2 * window)
+            members["slow_profile"] = DopplerProfileClassifier(window_length=4 * window)
     return members
 
 

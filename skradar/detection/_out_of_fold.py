@@ -83,9 +83,12 @@ def fit_on_rows(
     model = clone(estimator)
     detector = refitted_detector(model)
     y = None if labels is None else labels.values
-    if labels is not None and detector is not None:
-        detector.set_params(pos_label=labels.classes.tolist()[1], ignore_label=labels.ignore_label)
-    elif labels is not None and labels.values.ndim == 1:
+    if labels is not None:
+        # Every step that reads labels must read them alike.
+        reading = {"pos_label": labels.classes.tolist()[1], "ignore_label": labels.ignore_label}
+        endings = {key: key.rpartition("__")[2] for key in model.get_params()}
+        model.set_params(**{key: reading[end] for key, end in endings.items() if end in reading})
+    if labels is not None and detector is None and labels.values.ndim == 1:
         # An outlier detector reads no labels, and would take the targets for normal.
         keep = labels.is_background if is_outlier_detector(final_step(model)) else labels.counts
         if not keep.all():

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
@@ -13,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from skradar import PPSA, CFARDetector, DopplerDetector, DopplerFilterBank, FusionDetector
 from skradar.datasets import make_dwells, make_labelled_series, make_sea_clutter, sliding_windows
 from skradar.detection._combination import fit_combination, fit_surprise
+from skradar.detection._spd_member import MeanDifference
 from skradar.metrics import pd_at_pfa
 
 TARGETS = ["fixed", "unknown", "chirp", "micro"]
@@ -168,3 +170,26 @@ def test_the_floating_target_of_the_hard_recording(data_dir, trained):
     train, test = (sliding_windows(half, 1024, step=512, labels=[1, 0]) for half in halves)
     fusion = clone(trained).fit(train.data, train.target, groups=train.groups)
     assert roc_auc_score(test.target, fusion.decision_function(test.data)) > 0.92
+
+
+def test_few_examples_do_not_break_the_threshold():
+    X, y = make_labelled_series(30, 10, 128, snr_db=0, random_state=0)
+    fusion = FusionDetector(pfa=0.1, cv=2).fit(X, y)
+    assert_pfa_holds(fusion.predict(make_sea_clutter(300, 128, random_state=1)), 0.1, 30)
+
+
+@pytest.mark.parametrize("n_each", [10, 100])
+def test_the_spd_members_score_of_negatives_does_not_shift_with_the_training_size(n_each):
+    rng = np.random.default_rng(0)
+    model = MeanDifference().fit(rng.normal(3, size=(2 * n_each, 5000)), np.arange(2 * n_each) % 2)
+    scores = model.decision_function(rng.normal(3, size=(500, 5000)))
+    # The error of the negatives' mean along the line has a deviation of about 1 / sqrt(n_each).
+    assert abs(scores.mean()) < 4 / np.sqrt(n_each)
+    assert scores.std() == pytest.approx(1, abs=0.15)
+
+
+def test_pandas_output_changes_nothing(trained):
+    X = make_sea_clutter(3, N_PULSES, random_state=0)
+    expected = trained.decision_function(X)
+    with config_context(transform_output="pandas"):
+        np.testing.assert_array_equal(trained.decision_function(X), expected)

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 from skradar import (
     ChirpDetector,
+    ClutterWhitener,
     DopplerDetector,
     DopplerProfileClassifier,
     EnergyDetector,
+    FalseAlarmControl,
     RadonDetector,
     SobelDetector,
     Spectrogram,
@@ -157,3 +160,17 @@ def test_profile_scores_do_not_shift_with_the_class_sizes():
     ]
     # Unbalanced, the prior log odds alone would differ by 2.2.
     assert abs(means[0] - means[1]) < 2.2 / 3
+
+
+@every_detector
+def test_a_threshold_for_complex_rows_is_refused_for_real_ones(detector):
+    X = make_sea_clutter(20, 64, random_state=0)
+    with pytest.raises(ValueError, match="fitted on complex input"):
+        clone(detector).fit(X).predict(X.real)
+
+
+def test_the_control_tells_every_step_how_to_read_the_labels():
+    X, y = make_sea_clutter(60, 64, random_state=0), np.tile(["sea", "sea", "boat", "spill"], 15)
+    chain = make_pipeline(ClutterWhitener(), DopplerDetector())
+    control = FalseAlarmControl(chain, 0.1, pos_label="boat", ignore_label="spill").fit(X, y)
+    assert control.estimator_[0].offset_ == pytest.approx(X[y == "sea"].mean())

@@ -10,9 +10,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from skradar._labels import Labels
 from skradar._parallel import run_tasks
 from skradar._validation import Array, check_data
-from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
-from skradar.detection._out_of_fold import fit_out_of_fold
+from skradar.detection._out_of_fold import fit_out_of_fold, refitted_detector
 from skradar.detection._profile import DopplerProfileClassifier
 from skradar.detection._series import (
     ChirpDetector,
@@ -22,7 +21,7 @@ from skradar.detection._series import (
     TrackDetector,
 )
 from skradar.detection._spd_member import MeanDifference, SPDFeatures
-from skradar.metrics._scorers import final_step, target_scores
+from skradar.metrics._scorers import target_scores
 from skradar.processing._front_ends import ClutterWhitener
 
 # Below this, a row is too short to show its own clutter spectrum, or a spectrogram its line.
@@ -145,7 +144,7 @@ def fit_members(
             for name, score in part.items():
                 scores[name][test] = score
     for name, member in others.items():
-        if isinstance(step := final_step(member), BaseDetector):
+        if (step := refitted_detector(member)) is not None:
             # Its own threshold goes unused, so it must not ask for more negatives than ours.
             step.set_params(pfa=pfa)
         progress = f"FusionDetector folds of {name}" if verbose else None

@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -193,3 +194,11 @@ def test_pandas_output_changes_nothing(trained):
     expected = trained.decision_function(X)
     with config_context(transform_output="pandas"):
         np.testing.assert_array_equal(trained.decision_function(X), expected)
+
+
+def test_a_frozen_member_is_left_as_it_is():
+    X, y = make_labelled_series(200, 20, 32, snr_db=10, random_state=0)
+    member = DopplerDetector(0.2).fit(make_sea_clutter(50, 32, random_state=1))
+    fusion = FusionDetector([FrozenEstimator(member)], pfa=0.05).fit(X, y)
+    assert member.pfa == 0.2
+    assert fusion.predict(X[y == 1]).all()

@@ -13,7 +13,7 @@ from skradar._labels import Labels, read_labels
 from skradar._validation import Array, check_finite
 from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
-from skradar.detection._out_of_fold import fit_out_of_fold, refitted_detector
+from skradar.detection._out_of_fold import fit_out_of_fold
 from skradar.metrics._scorers import final_step, label_options, target_scores
 
 
@@ -123,12 +123,9 @@ class FalseAlarmControl(MetaEstimatorMixin, BaseDetector):
             scores = self._statistic(X)
             check_finite(scores, name="The estimator's score")
             return scores
-        if (detector := refitted_detector(estimator)) is not None:
-            # Its own threshold goes unused, so it must not ask for more negatives than this one.
-            detector.set_params(pfa=self.pfa)
         progress = "FalseAlarmControl folds" if self.verbose else None
         self.estimator_, scores = fit_out_of_fold(
-            estimator, X, labels, folds, groups, n_jobs=self.n_jobs, progress=progress
+            estimator, X, labels, folds, groups, pfa=self.pfa, n_jobs=self.n_jobs, progress=progress
         )
         return scores
 

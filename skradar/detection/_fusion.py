@@ -112,8 +112,6 @@ class FusionDetector(BaseDetector):
         if labels is not None:
             codes = np.where(labels.counts, labels.is_target, IGNORED)
         coded = read_labels(codes, ignore_label=IGNORED)
-        if not coded.is_background.any():
-            raise ValueError("y holds one class, the target: add target-free samples.")
         check_reach(int(coded.is_background.sum()), self.pfa)
         if not folds or not all(coded.is_background[train].any() for train, _ in folds):
             raise ValueError(

@@ -11,7 +11,7 @@ from skradar._labels import Labels
 from skradar._parallel import run_tasks
 from skradar._validation import Array, check_data
 from skradar.detection._folds import Folds
-from skradar.detection._out_of_fold import fit_out_of_fold, refitted_detector
+from skradar.detection._out_of_fold import fit_out_of_fold
 from skradar.detection._profile import DopplerProfileClassifier
 from skradar.detection._series import (
     ChirpDetector,
@@ -107,12 +107,17 @@ def _sort_members(members: dict[str, Any]) -> tuple[list[Bank], dict[str, Any]]:
     return list(banks.values()), others
 
 
+def _fit_banks(banks: list[Bank], X: Array, labels: Labels, rows: Array) -> list[Bank]:
+    """Fit every bank on one copy of ``rows``, less those whose label is ignored."""
+    rows = rows[labels.counts[rows]]
+    X_rows = X[rows]
+    return [bank.fitted(X_rows, labels.values[rows]) for bank in banks]
+
+
 def _score_fold(
     banks: list[Bank], X: Array, labels: Labels, train: Array, test: Array
 ) -> dict[str, Array]:
-    train = train[labels.counts[train]]
-    X_train, X_test = X[train], X[test]
-    fitted = [bank.fitted(X_train, labels.values[train]) for bank in banks]
+    fitted, X_test = _fit_banks(banks, X, labels, train), X[test]
     return {name: score for bank in fitted for name, score in bank.scores(X_test).items()}
 
 
@@ -136,7 +141,7 @@ def fit_members(
     scores = {name: np.full(labels.values.shape, np.nan) for name in members}
     if banks:
         check_data(X, ["series"], caller="A series detector", finite=False, keep_integers=True)
-        fitted += [bank.fitted(X[labels.counts], labels.values[labels.counts]) for bank in banks]
+        fitted += _fit_banks(banks, X, labels, np.arange(len(X)))
         tasks = ((banks, X, labels, train, test) for train, test in folds)
         progress = "FusionDetector folds" if verbose else None
         parts = run_tasks(_score_fold, tasks, len(folds), n_jobs=n_jobs, progress=progress)
@@ -144,12 +149,9 @@ def fit_members(
             for name, score in part.items():
                 scores[name][test] = score
     for name, member in others.items():
-        if (step := refitted_detector(member)) is not None:
-            # Its own threshold goes unused, so it must not ask for more negatives than ours.
-            step.set_params(pfa=pfa)
         progress = f"FusionDetector folds of {name}" if verbose else None
         model, scores[name] = fit_out_of_fold(
-            member, X, labels, folds, groups, n_jobs=n_jobs, progress=progress
+            member, X, labels, folds, groups, pfa=pfa, n_jobs=n_jobs, progress=progress
         )
         fitted.append(Learner(name, model))
     return fitted, np.stack(list(scores.values()), axis=-1)

@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.base import clone, is_outlier_detector
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import _safe_indexing, get_tags  # _safe_indexing is public
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -18,13 +18,6 @@ from skradar._validation import Array, check_finite
 from skradar.detection._base import BaseDetector
 from skradar.detection._folds import Folds
 from skradar.metrics._scorers import final_step, target_scores
-
-
-def take_rows(X: Any, rows: Array) -> Any:
-    """Index the first axis of an array, a sparse matrix or a table; None stays None."""
-    if X is None:
-        return None
-    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
 def _is_stateless(step: Any) -> bool:
@@ -94,7 +87,9 @@ def fit_on_rows(
         if not keep.all():
             rows = np.flatnonzero(keep) if rows is None else rows[keep[rows]]
     if rows is not None:
-        X, y, groups = (take_rows(part, rows) for part in (X, y, groups))
+        X, y, groups = (
+            None if part is None else _safe_indexing(part, rows) for part in (X, y, groups)
+        )
     name = None if groups is None else _group_parameter(model)
     return model.fit(X, y, **({name: groups} if name else {}))
 
@@ -103,7 +98,7 @@ def _score_fold(
     estimator: Any, X: Any, labels: Labels | None, groups: Array | None, train: Array, test: Array
 ) -> Array:
     model = fit_on_rows(estimator, X, labels, groups, train)
-    return target_scores(model, take_rows(X, test), _target(labels))
+    return target_scores(model, _safe_indexing(X, test), _target(labels))
 
 
 def _target(labels: Labels | None) -> Any:
@@ -131,6 +126,7 @@ def fit_out_of_fold(
     folds: Folds,
     groups: ArrayLike | None = None,
     *,
+    pfa: float,
     n_jobs: int | None = None,
     progress: str | None = None,
 ) -> tuple[Any, Array]:
@@ -142,6 +138,9 @@ def fit_out_of_fold(
     """
     groups = None if groups is None else np.asarray(groups)
     head, rest = split_stateless(clone(estimator))
+    if (detector := refitted_detector(rest)) is not None:
+        # Its own threshold goes unused, so it must not ask for more negatives than the caller's.
+        detector.set_params(pfa=pfa)
     features = X if head is None else head.fit_transform(X)
     needs_folds = _learns(rest)
     if needs_folds:

@@ -6,17 +6,24 @@ from skradar._utils.arrays import frames_of
 from skradar._utils.validation import Array
 
 
-def _median_of_live(ordered: Array) -> Array:
-    """Return the median of the positive values of sorted rows, or zero where there is none."""
+def _median_of_live(ordered: Array, blank: float = 0.0) -> Array:
+    """Return the median of sorted rows without their least values, ``blank``, if any is left."""
     size = ordered.shape[-1]
     median = (ordered[..., size // 2] + ordered[..., (size - 1) // 2]) / 2
-    has_blanks = ordered[..., 0] == 0
+    has_blanks = ordered[..., 0] == blank
     rows = ordered[has_blanks]
-    first = np.minimum(np.count_nonzero(rows == 0, axis=1), size - 1)
+    first = np.minimum(np.count_nonzero(rows == blank, axis=1), size - 1)
     index = np.arange(len(rows))
     lower, upper = rows[index, (first + size - 1) // 2], rows[index, (first + size) // 2]
     median[has_blanks] = (lower + upper) / 2
     return median
+
+
+def median_of(values: Array, counted: Array, axis: int = 1) -> Array:
+    """Return the median of the ``counted`` values along ``axis``, which is kept; 0 for none."""
+    ordered = np.sort(np.where(counted, values, -np.inf).swapaxes(axis, -1))
+    median = _median_of_live(ordered[..., None, :], -np.inf)
+    return np.where(median == -np.inf, 0, median).swapaxes(axis, -1)
 
 
 def local_level(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import polygamma
 
-from skradar._utils.level import local_level
+from skradar._utils.level import local_level, median_of
 from skradar._utils.parallel import block_slices, gather, rows_per_block
 from skradar._utils.validation import Array
 
@@ -29,13 +29,6 @@ class Profile(NamedTuple):
 
     log_level: Array  # exactly zero in an even dwell, and of median zero in the others
     doubt: Array  # what the level's own error adds to a cell's standard deviation about it
-
-
-def median_of(values: Array, counted: Array) -> Array:
-    """Return the median of each row's ``counted`` values, or 0 for none, shape (n_dwells, 1)."""
-    ordered = np.sort(np.where(counted, values, np.inf), axis=1)
-    n_counted = counted.sum(axis=1, keepdims=True)
-    return np.where(n_counted, np.take_along_axis(ordered, n_counted // 2, axis=1), 0.0)
 
 
 def _line(sums: Array) -> tuple[Array, ...]:

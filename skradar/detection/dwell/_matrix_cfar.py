@@ -8,6 +8,7 @@ import numpy as np
 from skradar._utils.arrays import as_double, spread_evenly
 from skradar._utils.correlation import measure_correlation
 from skradar._utils.labels import Labels
+from skradar._utils.offset import without_offsets
 from skradar._utils.parallel import LARGE_BLOCK_VALUES, map_rows, rows_per_block
 from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
 from skradar._utils.spikiness import MIN_CELLS, calibrate_blind, fit_spiky_tail
@@ -25,7 +26,6 @@ from skradar.detection.dwell._matrix_cfar_statistic import (
     overstates,
     relative_spread,
     simulate,
-    without_offset,
 )
 
 MAX_ORDER = 64
@@ -204,7 +204,7 @@ class MatrixCFARDetector(BaseDetector):
             min(CELLS_READ // stack.shape[1], rows_per_block(stack[0].size, LARGE_BLOCK_VALUES)),
         )
         stack = as_double(as_real(stack[dwells]) if self._is_real else stack[dwells])
-        correlation = measure_correlation(without_offset(stack))
+        correlation = measure_correlation(without_offsets(stack))
         plan = self._make_plan(stack, correlation.step)
         is_clutter = stack.any(axis=2)
         n_wanted = 2 ** int(np.ceil(np.log2(np.clip(100 / self.pfa, *CELLS_SIMULATED))))

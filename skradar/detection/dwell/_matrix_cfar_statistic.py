@@ -142,14 +142,6 @@ def matrix_scores(stack: Array, plan: Plan) -> Array:
     return scores
 
 
-def without_offset(stack: Array) -> Array:
-    """Take from each dwell's live cells what most of them share, such as a receiver's offset."""
-    offsets = np.median(stack.real, axis=(1, 2), keepdims=True)
-    if np.iscomplexobj(stack):
-        offsets = offsets + 1j * np.median(stack.imag, axis=(1, 2), keepdims=True)
-    return np.where(stack.any(axis=2, keepdims=True), stack - offsets, 0)
-
-
 def fit_colour(stack: Array, plan: Plan) -> tuple[complex, ...]:
     """Return the predictor of the clutter in a stack's live cells, or () if it is white."""
     rows = stack[stack.any(axis=2)]

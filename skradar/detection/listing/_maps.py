@@ -10,7 +10,7 @@ from scipy.ndimage import binary_propagation, maximum_filter1d, median_filter
 from scipy.special import gammainccinv
 
 from skradar._utils.arrays import power_of
-from skradar._utils.level import local_level
+from skradar._utils.level import local_level, median_of
 from skradar._utils.peaks import interpolate_peaks
 from skradar._utils.steering import doppler_grid
 from skradar._utils.validation import Array
@@ -149,14 +149,6 @@ def spectra(pulses: Array, times: Array) -> tuple[Array, Array]:
     return power.mean(axis=-2), bank.dopplers_
 
 
-def _median_of(values: Array, is_used: Array) -> Array:
-    """Return the median along axis 1 of the values in use, of which there is one at least."""
-    ordered = np.sort(np.where(is_used[..., None], values, np.inf), axis=1)
-    counts = is_used.sum(axis=1)[:, None, None]
-    middles = [np.take_along_axis(ordered, (counts - odd) // 2, axis=1) for odd in (0, 1)]
-    return (middles[0] + middles[1]) / 2
-
-
 def _own_background(mean: Array, peak: Array, reference: Array, width: int, is_due: Array) -> Array:
     """Raise a reference spectrum to each cell's own, since a sea spike is broad and a target not.
 
@@ -203,9 +195,8 @@ def spectral_map(
     if history is None:
         is_clear = _clear_cells(pulses, margins)
         n_references = is_clear.sum(axis=1)[:, None, None]
-        is_clear |= ~is_clear.any(axis=1, keepdims=True)
         flat = np.median(mean, axis=(1, 2), keepdims=True)
-        reference = np.where(n_references > 1, _median_of(mean, is_clear), flat + 0 * mean[:, :1])
+        reference = np.where(n_references > 1, median_of(mean, is_clear[..., None]), flat)
         n_references = np.where(n_references > 1, n_references, len(starts))
     else:
         others = np.add.reduceat(spectra(history, times)[0], starts, axis=3) / sizes

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._utils.output import TablesForEchoes
-from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
+from skradar._utils.sample_kind import as_real, is_real_valued
 from skradar._utils.validation import (
     DWELLS,
     Array,
@@ -23,7 +23,9 @@ from skradar._utils.validation import (
     check_real,
     validate_input,
 )
-from skradar.separation._filters import Plan, apply_filters, fit_filters
+from skradar.separation._coherence import check_coherent
+from skradar.separation._filters import apply_filters, fit_filters
+from skradar.separation._mixtures import Plan
 from skradar.separation._solvers import Method
 
 _MAX_RANK = 1024
@@ -115,8 +117,8 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _fit(self, X: ArrayLike, extra: tuple[str, ...]) -> dict[str, Array]:
         data = validate_input(self, X, DWELLS, reset=True, finite=False, keep_integers=True)
         plan = self._make_plan(data)
-        if plan.adapting and plan.ghost_rate is not None and _has_pulses_for_columns(data):
-            check_amplitudes(data, type(self).__name__)
+        if plan.ghost_rate is not None:
+            check_coherent(data, plan.adapting, type(self).__name__)
         results = self._separate(data, plan, (*_FITTED, "rank", "n_iter", *extra))
         rank = int(results["rank"].max())
         if rank == 0:
@@ -210,13 +212,3 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _has_pulses_for_columns(data: Array) -> bool:
-    """Say whether real columns all have one law, which those of a skewed mixture have not."""
-    if not is_real_valued(data):
-        return False
-    rows = as_real(data)[(0,) * (data.ndim - 2)][:1024].astype(float)
-    with np.errstate(all="ignore"):
-        spreads = rows.std(axis=0)
-        return bool(max(np.ptp(rows.mean(axis=0)), np.ptp(spreads)) < 0.7 * spreads.min())

@@ -6,7 +6,6 @@ makes the other outputs.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +18,14 @@ from skradar._utils.parallel import (
     rows_per_block,
     run_tasks,
 )
-from skradar._utils.row_blocks import WhitenedRows, rows_in_block
+from skradar._utils.row_blocks import rows_in_block
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening, fit_whitening
-from skradar.separation._contrasts import SKEWNESS, Field, RowField, TensorField, choose_contrast
+from skradar.separation._contrasts import RowField, choose_contrast
 from skradar.separation._guard import (
     FEW_DIMENSIONS,
     Guard,
     complete_basis,
-    highest_rows,
     is_lone,
     is_mixture,
     is_texture,
@@ -35,36 +33,24 @@ from skradar.separation._guard import (
     seeds_at_rows,
 )
 from skradar.separation._levelling import LevelledDwells, groups
+from skradar.separation._mixtures import (
+    Plan,
+    Results,
+    as_filters,
+    as_results,
+    fit_mixtures,
+    reorder,
+    run_method,
+    whiten_rows,
+)
 from skradar.separation._pointing import point_at_cells
 from skradar.separation._solvers import (
-    ALGORITHMS,
     Method,
-    Solution,
-    random_starts,
-    slice_starts,
-    solve,
 )
-from skradar.separation._tensor import packed_moments, unpack
 
-Results = dict[str, Array]
-
-_MAX_TENSOR_RANK = 96
 # With so few rows per real dimension, only a sparse source can stand out from the ghosts.
 _SHORT_ROWS_PER_DIMENSION = 8
 _MIN_TELLING_ROWS = 100
-# Single precision halves the products' cost, which pays once they dominate.
-_MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**14, 1e-5
-
-
-class Plan(NamedTuple):
-    """Everything that determines how a dwell is separated, and the names of the results wanted."""
-
-    method: Method
-    n_outputs: int
-    max_rank: int
-    ghost_rate: float | None
-    adapting: bool
-    wanted: tuple[str, ...] = ()
 
 
 def fit_filters(stack: Array, plan: Plan, n_jobs: int | None, progress: str | None) -> Results:
@@ -166,9 +152,9 @@ def _fit_one_rank(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | 
     is_skewness = plan.method.order == 3 and whitening.matrix.dtype.kind != "c"
     is_telling = rank > FEW_DIMENSIONS or (is_skewness and batch.shape[1] >= _MIN_TELLING_ROWS)
     if plan.ghost_rate is None or not (plan.adapting or is_telling):
-        return _fit_mixtures(batch, whitening, plan, n_jobs)
+        return fit_mixtures(batch, whitening, plan, n_jobs)
     plain = is_mixture(batch, *whitening[:2], plan.method.order, plan.ghost_rate)
-    fits = (_fit_echoes, _fit_mixtures)
+    fits = (_fit_echoes, fit_mixtures)
     if len(batch) == 1 or plain.all() or not plain.any():
         return fits[int(plain[0])](batch, whitening, plan, n_jobs)
 
@@ -180,64 +166,10 @@ def _fit_one_rank(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | 
     return _in_groups(plain, of_kind, {})
 
 
-def _whitened(
-    batch: Array, whitening: Whitening, method: Method, n_jobs: int | None, *, reused: bool
-) -> WhitenedRows:
-    n_rows, rank = batch.shape[1], whitening.matrix.shape[1]
-    single = rank >= _MIN_SINGLE_RANK and n_rows * rank >= _MIN_SINGLE_VALUES
-    single &= method.tol >= _MIN_SINGLE_TOL
-    return WhitenedRows(batch, *whitening[:2], single=single, reused=reused, n_jobs=n_jobs)
-
-
-def _has_tensor(n_rows: int, rank: int, is_complex: bool, method: Method) -> bool:
-    """Say whether building the coskewness tensor costs less than passing over the rows."""
-    return method.order == 3 and not is_complex and rank <= _MAX_TENSOR_RANK and n_rows >= rank**2
-
-
-def _solve(
-    rows: WhitenedRows, method: Method, guard: Guard | None, starts: Array | None = None
-) -> tuple[Solution, Field]:
-    """Run the method, by default from a full set of its own starts."""
-    field: Field
-    if _has_tensor(rows.n_rows, rows.rank, rows.is_complex, method) and starts is None:
-        packed = rows.mean(packed_moments).astype(rows.dtype, copy=False)
-        field = TensorField(unpack(packed, rows.rank), rows.n_jobs)
-    else:
-        field = RowField(rows, choose_contrast(method.order, rows.is_complex))
-    shape = (rows.n_dwells, rows.rank)
-    if starts is not None:
-        pass
-    elif method.name not in ALGORITHMS:
-        starts = random_starts(shape, method).astype(np.result_type(rows.dtype, np.float64))
-    elif rows.is_complex:
-        starts = complete_basis(*seeds_at_rows(highest_rows(rows), np.full(rows.rank, 1e-3))[:2])
-    else:
-        starts = slice_starts(field, shape, method)
-    return solve(field, starts, method, guard), field
-
-
-def _fit_mixtures(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | None) -> Results:
-    """Keep every direction that the method finds."""
-    n_rows, rank, method = batch.shape[1], whitening.matrix.shape[1], plan.method
-    is_complex = whitening.matrix.dtype.kind == "c"
-    reused = not _has_tensor(n_rows, rank, is_complex, method)
-    rows, guard = _whitened(batch, whitening, method, n_jobs, reused=reused), None
-    if plan.ghost_rate is not None and n_rows > rank + 1 and method.name not in ALGORITHMS:
-        # Deflation may cycle for ever among Gaussian directions, unless told what chance gives.
-        guard = make_guard(n_rows, rank, method.order, is_complex, plan.ghost_rate)
-    solution, field = _solve(rows, method, guard)
-    found = _as_results(solution, np.ones_like(solution.exact))
-    if method.name not in ALGORITHMS:  # Deflation saw only the contrast that was left.
-        found = _reorder(found, -np.abs(found["contrast"]), plan.n_outputs)
-        found["contrast"] = field.values(found["directions"])[..., 0]
-    found = _reorder(found, -np.abs(found["contrast"]), plan.n_outputs)
-    return _as_filters(found, whitening, plan)
-
-
 def _fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | None) -> Results:
     """Keep the sources, point at the cells that stand out, and fit the other outputs to nothing."""
     assert plan.ghost_rate is not None
-    rows = _whitened(batch, whitening, plan.method, n_jobs, reused=True)
+    rows = whiten_rows(batch, whitening, plan.method, n_jobs, reused=True)
     dwells = LevelledDwells(batch, whitening, rows)
     found = _find_sources(dwells, plan.method, plan.ghost_rate)
     n_sources = found["significant"].sum(axis=1)
@@ -259,7 +191,7 @@ def _fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | No
     if plan.n_outputs == rows.rank:
         # A detector learns a threshold for each output, so clutter must keep its place.
         keys[is_clutter & ~significant.all(axis=1, keepdims=True)] = 1
-    results = _as_filters(_reorder(found, keys, plan.n_outputs), whitening, plan)
+    results = as_filters(reorder(found, keys, plan.n_outputs), whitening, plan)
     if (some := dwells.is_changed).any():
         outputs = apply_filters(batch[some], results["mean"][some], results["components"][some])
         spreads = outputs.std(axis=1, keepdims=True)
@@ -280,8 +212,8 @@ def _find_sources(dwells: LevelledDwells, method: Method, ghost_rate: float) -> 
         return _blank(n_dwells, rows.rank, directions=directions)
 
     def search(chosen: Array, guard: Guard, starts: Array | None) -> Results:
-        solution, _ = _solve(rows.subset(chosen), method, guard, starts)
-        found = _as_results(solution, guard.keeps(solution.values))
+        solution, _ = run_method(rows.subset(chosen), method, guard, starts)
+        found = as_results(solution, guard.keeps(solution.values))
         kept = found["significant"]
         if kept.any():
             directions, values = found["directions"], found["contrast"]
@@ -291,7 +223,7 @@ def _find_sources(dwells: LevelledDwells, method: Method, ghost_rate: float) -> 
         found["directions"] *= kept[..., None]
         found["exact"] &= kept
         found["converged"] |= ~kept.any(axis=1)
-        return _reorder(found, ~kept)
+        return reorder(found, ~kept)
 
     def of_size(key: int, chosen: Array) -> Results:
         n_independent, step = divmod(key, 64)
@@ -320,36 +252,3 @@ def _find_sources(dwells: LevelledDwells, method: Method, ghost_rate: float) -> 
     counts = np.round(rows.n_rows / 1.2**grades)
     keys = np.where(counts > rows.rank + 1, counts.astype(int) * 64 + dwells.step, -1)
     return _in_groups(keys, of_size, blank(rows.n_dwells))
-
-
-def _as_results(solution: Solution, significant: Array) -> Results:
-    return {
-        "directions": solution.directions,
-        "contrast": solution.values[..., 0],
-        "exact": solution.exact[..., 0],
-        "significant": significant[..., 0],
-        "n_iter": solution.n_iter,
-        "converged": solution.converged,
-    }
-
-
-def _reorder(found: Results, keys: Array, count: int | None = None) -> Results:
-    """Return the first ``count`` outputs of each dwell, in ascending order of their keys."""
-    order = (np.arange(len(keys))[:, None], keys.argsort(axis=1, kind="stable")[:, :count])
-    return {name: values[order] if values.ndim > 1 else values for name, values in found.items()}
-
-
-def _as_filters(found: Results, whitening: Whitening, plan: Plan) -> Results:
-    """Take directions back from whitened coordinates, and skew fitted outputs to the right."""
-    directions = found.pop("directions")
-    if choose_contrast(plan.method.order, directions.dtype.kind == "c") is SKEWNESS:
-        signs = np.where(found["significant"] & (found["contrast"] < 0), -1, 1)
-        directions *= signs[..., None]
-        found["contrast"] *= signs
-    found.update(mean=whitening.mean[..., 0], whitening=whitening.matrix)
-    found["components"] = directions @ whitening.matrix
-    if "mixing" in plan.wanted:
-        # The least-squares inverse. The ridge serves directions that are repeated.
-        gram = directions @ directions.conj().mT + 1e-14 * np.eye(plan.n_outputs)
-        found["mixing"] = whitening.inverse @ np.linalg.solve(gram, directions).conj().mT
-    return found

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from skradar import MPSA, NPSA, PKA, PPSA, PSA
 from skradar._utils import row_blocks
 from skradar.datasets import make_dwells
-from skradar.separation import _filters
+from skradar.separation import _mixtures
 
 ESTIMATORS = [PPSA(), *(kind(random_state=0) for kind in (PSA, NPSA, MPSA, PKA))]
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
@@ -138,7 +138,7 @@ def test_results_do_not_depend_on_blocks_or_on_the_tensor(mix, monkeypatch, is_c
     expected = PPSA().fit_transform(X)
     for name, value in {"rows_in_block": lambda _: 150, "_HELD_BYTES": 0}.items():
         monkeypatch.setattr(row_blocks, name, value)
-    monkeypatch.setattr(_filters, "_MAX_TENSOR_RANK", 0)
+    monkeypatch.setattr(_mixtures, "_MAX_TENSOR_RANK", 0)
     assert_allclose(PPSA().fit_transform(X), expected, atol=1e-8)
 
 

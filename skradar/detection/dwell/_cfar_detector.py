@@ -11,6 +11,7 @@ from skradar._utils.cfar_law import check_cfar_pfa
 from skradar._utils.correlation import INDEPENDENT
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
+from skradar._utils.offset import find_offsets, without_offsets
 from skradar._utils.parallel import block_slices, map_rows, rows_per_block
 from skradar._utils.reference_window import Axis, Window
 from skradar._utils.sample_kind import is_real_valued
@@ -21,7 +22,6 @@ from skradar.detection.calibration import BaseDetector
 from skradar.detection.dwell._cfar_auto import CONTEXT_STEPS
 from skradar.detection.dwell._cfar_history import quiet_cells
 from skradar.detection.dwell._cfar_input import read_input
-from skradar.detection.dwell._cfar_offset import find_offsets, without_offsets
 from skradar.detection.dwell._cfar_plan import (
     Plan,
     check_fits,

@@ -35,6 +35,8 @@ ABSOLUTE_RIDGE = 1e-10
 # Pixels that one product of a band advances by, and descriptors that are normalised at a time.
 BAND_PIXELS = 24
 STRIP_DESCRIPTORS = 9000
+# Single-precision numbers in a cache line.
+LINE_VALUES = 16
 
 Band = list[tuple[slice, slice, Array]]
 
@@ -140,6 +142,16 @@ def _opposite_angle(x: Array, y: Array, scratch: Array) -> Array:
     return angle
 
 
+def _whole_lines(n_values: int) -> int:
+    return -(-n_values // LINE_VALUES) * LINE_VALUES
+
+
+def _aligned(n_values: int) -> Array:
+    """Return float32 zeros that start on a cache line, where vector loads are fastest."""
+    memory = np.zeros(n_values + LINE_VALUES, np.float32)
+    return memory[-memory.ctypes.data // memory.itemsize % LINE_VALUES :][:n_values]
+
+
 class SIFTExtractor:
     """The filters and work arrays for one image size. Each thread needs its own."""
 
@@ -152,7 +164,7 @@ class SIFTExtractor:
             )
         self.rows = rows = _make_axis(height, step, window)
         self.columns = columns = _make_axis(width, step, window)
-        self.planes = np.empty((6, height, width), np.float32)
+        self.planes = _aligned(6 * height * width).reshape(6, height, width)
         # The first and last rows have no gradient. The rest is one flat run of pixels.
         # The maps of one row lie side by side, so that one product pools them all.
         self.maps = np.empty((height, N_ORIENTATIONS + 1, width), np.float32)
@@ -170,7 +182,7 @@ class SIFTExtractor:
         self.energy = np.empty(self.cells.shape[1:], np.float32)
         self.row_energy = rows.split_bins(self.energy, 0)
         self.strips = block_slices(self.row_bins.shape[2], STRIP_DESCRIPTORS // n_across)
-        self.strip = np.empty(N_FEATURES * self.strips[0].stop * n_across, np.float32)
+        self.strip = _aligned(N_FEATURES * _whole_lines(self.strips[0].stop * n_across))
 
     def _blur(self, image: Array) -> float:
         """Put the blurred image, scaled to unit range, in plane 0. Return its noise norm."""
@@ -229,8 +241,11 @@ class SIFTExtractor:
         cells[:] = self.column_bins
         cells *= self.columns.bin_weights[:, None, None, None]
 
-    def descriptor_strips(self, image: Array) -> Iterator[Array]:
-        """Yield descriptors in columns, (128, n). Each strip overwrites the one before."""
+    def descriptor_strips(self, image: Array) -> Iterator[tuple[Array, int]]:
+        """Yield descriptors in columns, (128, n), and their count. Zeros fill the other columns.
+
+        Each strip overwrites the one before.
+        """
         noise_norm = self._blur(image)
         self._bin_orientations()
         self._pool()
@@ -242,22 +257,24 @@ class SIFTExtractor:
         levels = (CLIP / weights)[:, None, None, None] * norms
         for rows in self.strips:
             source = self.row_bins[:, :, rows]
-            strip = self.strip[: source.size].reshape(N_BINS, N_FEATURES // N_BINS, -1)
-            np.minimum(source, levels[:, :, rows], out=strip.reshape(source.shape))
+            count = source[0, 0].size
+            strip = self.strip[: N_FEATURES * _whole_lines(count)].reshape(*source.shape[:2], -1)
+            strip[..., count:] = 0
+            np.minimum(source, levels[:, :, rows], out=strip[..., :count].reshape(source.shape))
             clipped_norms = np.sqrt(weights**2 @ np.einsum("bkn,bkn->bn", strip, strip))
             strip *= weights[:, None, None] / (clipped_norms + np.float32(1e-20))
-            yield strip.reshape(N_FEATURES, -1)
+            yield strip.reshape(N_FEATURES, -1), count
 
     def covariance(self, image: Array, out: Array) -> None:
         """Write the descriptors' sample covariance, with a small ridge, to ``out``."""
         out.fill(0)
         means, counts = [], []
-        for strip in self.descriptor_strips(image):
-            count = strip.shape[1]
-            # Centring first keeps the small eigenvalues out of float32's rounding error.
+        for strip, count in self.descriptor_strips(image):
             # For so small a result, `dot` lets other threads run and `@` does not.
-            mean = strip.dot(np.full(count, 1 / count, np.float32))
+            mean = strip.dot(np.full(strip.shape[1], 1 / count, np.float32))
+            # Centring first keeps the small eigenvalues out of float32's rounding error.
             strip -= mean[:, None]
+            strip[:, count:] = 0
             out += strip @ strip.T
             means.append(mean)
             counts.append(count)
@@ -299,4 +316,5 @@ def dense_sift(image: ArrayLike, *, step: int = 2, window: str = "flat") -> Arra
         raise ValueError(f"image must have shape (height, width), but has {np.shape(image)}.")
     grey = check_data(image, ["samples"], name="image", caller="dense_sift", allow_complex=False)
     extractor = SIFTExtractor(grey.shape, step, window)
-    return np.concatenate([strip.T.copy() for strip in extractor.descriptor_strips(grey)])
+    strips = extractor.descriptor_strips(grey)
+    return np.concatenate([strip[:, :count].T.copy() for strip, count in strips])

@@ -1,43 +1,41 @@
 """The one way that work is cut into blocks, spread through joblib, and gathered."""
 
-import os
 import sys
 import threading
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import islice, starmap
 from operator import call
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from joblib import cpu_count, effective_n_jobs, wrap_non_picklable_objects
+from joblib import effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
+from skradar._utils import workers
 from skradar._utils.validation import Array
 
 Result = TypeVar("Result")
-Task = tuple[Any, ...]
+Task: TypeAlias = workers.Task
 
 # Numbers in one block: with a few temporaries of its size, it stays in a core's own cache.
 BLOCK_VALUES = 2**16
 # Numbers in a block that is bound by memory instead, as for a matrix product or a batch of trials.
 LARGE_BLOCK_VALUES = 2**22
+# Numbers in a block that goes to a worker. A thread pays tens of microseconds whenever it waits
+# for Python's lock, so each NumPy call should last far longer than that.
+TASK_VALUES = 2**18
 # joblib polls its workers every 10 ms, so less work than this is done sooner without them.
-# Threads pay from a twentieth of it.
 MIN_PARALLEL_SECONDS = 0.08
-# Processes take about half of this to start.
-MIN_PROCESS_SECONDS = 2.0
-# A first task that is still running after this long is heavy.
-_TRIAL_SECONDS = 0.0003
-# Quicker tasks go to a worker in runs of about this length.
-RUN_SECONDS = 0.02
+
+# glibc gives freed memory back to the system, to be faulted in again for the next block, until it
+# has seen a larger array freed. This is about the largest that it takes note of.
+np.empty(2**25 - 2**16, np.uint8)
 
 
 def rows_per_block(values_per_row: float, budget: int = BLOCK_VALUES) -> int:
@@ -62,7 +60,9 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_n_cores = cache(cpu_count)
+def _blas_share(n_workers: int) -> int:
+    in_force = min((library["num_threads"] for library in _blas().info()), default=1)
+    return int(max(1, min(in_force, workers.n_cores() // n_workers)))
 
 
 class _BlasShare:
@@ -79,8 +79,7 @@ class _BlasShare:
     def among(self, n_workers: int) -> Iterator[None]:
         with self._lock:
             if not self._n_callers:
-                in_force = min((library["num_threads"] for library in _blas().info()), default=1)
-                self._limit = _blas().limit(limits=max(1, min(in_force, _n_cores() // n_workers)))
+                self._limit = _blas().limit(limits=_blas_share(n_workers))
             self._n_callers += 1
         try:
             yield
@@ -94,81 +93,37 @@ class _BlasShare:
 share_blas = _BlasShare().among
 
 
-# Threads take longer to start than a step of an iteration, so they are kept. A call has its pool
-# to itself, or one that is nested in it would wait for ever. A forked process has no threads.
-_IDLE_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_IDLE_POOLS.clear)
-
-
-def _run(function: Callable[..., Result], tasks: list[Task]) -> list[Result]:
-    return [function(*task) for task in tasks]
-
-
-def _runs(
-    tasks: Iterator[Task], n_tasks: int, n_workers: int, seconds: Callable[[], float]
-) -> Iterator[list[Task]]:
-    """Cut tasks of ``seconds()`` each into runs, shorter at the end so that no worker waits."""
-    for first in tasks:
-        length = int(min(RUN_SECONDS / (seconds() + 1e-6), max(n_tasks, 0) / (3 * n_workers)))
-        n_tasks -= 1 + length
-        yield [first, *islice(tasks, length)]
-
-
-def _on_threads(
-    function: Callable[..., Result],
-    tasks: Iterator[Task],
-    n_tasks: int,
-    n_workers: int,
-    is_heavy: bool,
-) -> Iterator[Result]:
-    """Stand in for joblib's threads, whose 10 ms polls would outlast a step of an iteration."""
-    config = get_config()
-
-    def work(run: list[Task]) -> tuple[list[Result], float]:
-        start = time.perf_counter()
-        with config_context(**config):
-            return _run(function, run), time.perf_counter() - start
-
-    idle = _IDLE_POOLS[n_workers]
-    try:
-        pool = idle.pop()
-    except IndexError:
-        pool = ThreadPoolExecutor(n_workers, "skradar")
-    pending, seconds = deque([pool.submit(work, [next(tasks)])]), np.inf
-    try:
-        if not is_heavy and wait(pending, _TRIAL_SECONDS).done:
-            seconds = pending[0].result()[1]
-        if seconds * n_tasks < MIN_PARALLEL_SECONDS / 20:
-            yield from pending[0].result()[0]
-            yield from (function(*task) for task in tasks)
-            return
-        # Threads are cheap to hand work to, so their runs are a tenth as long.
-        for run in _runs(tasks, n_tasks - 1, n_workers, lambda: 10 * seconds):  # noqa: B023
-            pending.append(pool.submit(work, run))
-            if len(pending) > 3 * n_workers:
-                results, spent = pending.popleft().result()
-                seconds = spent / len(results)
-                yield from results
-        while pending:
-            yield from pending.popleft().result()[0]
-    finally:
-        wait([future for future in pending if not future.cancel()])
-        idle.append(pool)
+def _run(
+    function: Callable[..., Result], config: Any, run: list[Task]
+) -> tuple[list[Result], float]:
+    """Return the results of some tasks, and the seconds that each took."""
+    start = time.perf_counter()
+    with config_context(**config):
+        return [function(*task) for task in run], (time.perf_counter() - start) / len(run)
 
 
 def _on_back_end(
-    function: Callable[..., Result], runs: Iterator[list[Task]], n_workers: int
-) -> Iterator[Result]:
+    work: workers.Work, tasks: Iterator[Task], n_tasks: int, n_workers: int, is_heavy: bool
+) -> Iterator[Any]:
+    """Use the back end that is configured in joblib, if the first task shows that it pays."""
+    seconds = np.inf
+    if not is_heavy:
+        results, seconds = work([next(tasks)])
+        yield from results
+        if seconds * n_tasks < MIN_PARALLEL_SECONDS:
+            return
+    length = workers.run_length(seconds, n_tasks // 4, n_workers)
+    runs = iter(lambda: list(islice(tasks, length)), [])
     if get_active_backend()[0].supports_return_generator:
-        parallel = Parallel(n_workers, return_as="generator")
-        yield from chain.from_iterable(parallel(delayed(_run)(function, run) for run in runs))
+        for results, _ in Parallel(n_workers, return_as="generator")(map(delayed(work), runs)):
+            yield from results
         return
     # Such a back end returns all results at once, and may pickle no closure by itself.
     with Parallel(n_workers) as parallel:
         while wave := list(islice(runs, 8 * n_workers)):
-            jobs = (wrap_non_picklable_objects(partial(_run, function, run)) for run in wave)
-            yield from chain.from_iterable(parallel(delayed(call)(job) for job in jobs))
+            jobs = (wrap_non_picklable_objects(partial(work, run)) for run in wave)
+            for results, _ in parallel(delayed(call)(job) for job in jobs):
+                yield from results
 
 
 def _results(
@@ -177,33 +132,18 @@ def _results(
     n_tasks: int,
     n_jobs: int | None,
     is_heavy: bool,
-    holds_lock: bool,
 ) -> Iterator[Result]:
-    n_workers = min(effective_n_jobs(n_jobs), n_tasks) if n_tasks > 1 and n_jobs != 1 else 1
-    if n_workers == 1:
-        yield from (function(*task) for task in tasks)
-        return
-    on_threads = type(get_active_backend(prefer="threads")[0]) is ThreadingBackend
-    seconds = RUN_SECONDS
-    if not is_heavy and (holds_lock or not on_threads):
-        for task in islice(tasks, 1 + holds_lock):  # The first may pay for imports.
-            start = time.perf_counter()
-            result = function(*task)
-            seconds, n_tasks = max(time.perf_counter() - start, 1e-6), n_tasks - 1
-            yield result
-        if seconds * n_tasks < MIN_PARALLEL_SECONDS or not n_tasks:
-            yield from (function(*task) for task in tasks)
-            return
-        on_threads &= seconds * n_tasks < MIN_PROCESS_SECONDS
-    if on_threads and holds_lock and seconds < RUN_SECONDS / 4:
-        n_workers = 1  # Such short tasks would only queue for the lock.
-    with share_blas(n_workers):
-        if on_threads:
-            yield from _on_threads(function, tasks, n_tasks, n_workers, is_heavy)
-        else:
-            yield from _on_back_end(
-                function, _runs(tasks, n_tasks, n_workers, lambda: seconds), n_workers
-            )
+    n_allowed = effective_n_jobs(n_jobs) if n_tasks > 1 and n_jobs != 1 else 1
+    if n_allowed > 1:
+        work, n_workers = partial(_run, function, get_config()), min(n_allowed, n_tasks)
+        with share_blas(n_workers):
+            if type(get_active_backend(prefer="threads")[0]) is ThreadingBackend:
+                own = workers.Workers(work, n_tasks, n_allowed, _blas_share(n_workers))
+                yield from own.results(tasks, is_heavy)
+            else:
+                yield from _on_back_end(work, tasks, n_tasks, n_workers, is_heavy)
+    # What was too small for workers is left.
+    yield from starmap(function, tasks)
 
 
 def run_tasks(
@@ -219,14 +159,15 @@ def run_tasks(
     """Yield ``function(*task)`` for each task, in order, holding few results at a time.
 
     The first task is timed, and workers start only if the rest is worth them. ``is_heavy`` skips
-    that trial, for a few long tasks such as the fits of folds. Workers are threads unless joblib
-    is configured otherwise, or the work is long and ``holds_lock``, being mostly Python.
+    that trial, for a few long tasks such as the fits of folds. Unless joblib is configured
+    otherwise, workers are threads, or processes where threads are seen to wait for Python's lock.
+    Those get ``function`` once and each task anew, so bind what the tasks share to the function.
     ``progress`` labels a counter on standard error.
 
-    ``function`` must return its result and write to no shared array, because the user's joblib
-    back end may run it on another machine.
+    ``function`` must return its result and write to no shared array, because it may run in
+    another process, or on another machine.
     """
-    results = _results(function, iter(tasks), n_tasks, n_jobs, is_heavy, holds_lock)
+    results = _results(function, iter(tasks), n_tasks, n_jobs, is_heavy)
     for done, result in enumerate(results, 1):
         if progress:
             end = "\n" if done == n_tasks else ""

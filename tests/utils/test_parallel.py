@@ -1,4 +1,3 @@
-import os
 import threading
 
 import joblib
@@ -7,7 +6,7 @@ import pytest
 from sklearn import config_context, get_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skradar._utils import parallel
+from skradar._utils import parallel, workers
 from skradar._utils.parallel import gather, map_rows, run_tasks
 
 
@@ -27,9 +26,9 @@ def test_every_back_end_runs_a_closure_in_order(backend, monkeypatch):
 
 
 def test_light_work_starts_no_worker_and_heavy_work_does(monkeypatch):
-    monkeypatch.setattr(parallel, "MIN_PARALLEL_SECONDS", np.inf)
+    monkeypatch.setattr(workers, "MIN_THREAD_SECONDS", np.inf)
     here = threading.get_ident()
-    monkeypatch.setattr(parallel, "_TRIAL_SECONDS", 60)
+    monkeypatch.setattr(workers, "_TRIAL_SECONDS", 60)
     _, *after_the_trial = run_tasks(threading.get_ident, [()] * 4, 4, n_jobs=2)
     assert set(after_the_trial) == {here}
     assert here not in set(run_tasks(threading.get_ident, [()] * 4, 4, n_jobs=2, is_heavy=True))
@@ -71,10 +70,3 @@ def test_an_error_reaches_the_caller_and_stops_the_rest():
     with pytest.raises(ZeroDivisionError):
         list(run_tasks(divide, zip(range(500)), 500, n_jobs=2, is_heavy=True))
     assert len(started) < 20
-
-
-def test_long_work_that_holds_the_lock_goes_to_processes(monkeypatch):
-    monkeypatch.setattr(parallel, "MIN_PARALLEL_SECONDS", 0)
-    monkeypatch.setattr(parallel, "MIN_PROCESS_SECONDS", 0)
-    places = list(run_tasks(os.getpid, [()] * 6, 6, n_jobs=2, holds_lock=True))
-    assert places.count(os.getpid()) == 2

@@ -1,0 +1,160 @@
+"""The default workers: threads, which give way to processes if they wait for Python's lock.
+
+``joblib.Parallel`` cannot change over during a call, and its 10 ms polls outlast a step of an
+iteration, so both kinds are driven from here, and are kept between calls.
+"""
+
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from itertools import islice
+from multiprocessing import parent_process
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import cpu_count
+from joblib.parallel import ThreadingBackend, get_active_backend
+
+from skradar._utils.processes import SLOT_BYTES, Processes, bytes_in
+
+Task = tuple[Any, ...]
+# A function of a run of tasks, which returns their results and the seconds that each took.
+Work = Callable[[list[Task]], tuple[list[Any], float]]
+
+# Quick tasks go to a worker in runs of about this length. A thread takes few, to bound memory.
+RUN_SECONDS, _THREAD_RUN_TASKS = 0.05, 8
+# A first task that is still running after this long is heavy.
+_TRIAL_SECONDS = 0.0003
+# Less work than this is done sooner without threads.
+MIN_THREAD_SECONDS = 0.004
+# Threads are judged after this long, if ten times as much is still to do.
+WATCH_SECONDS = 0.02
+# What processes cost: their start, a share of all work, and the copying of each task.
+START_SECONDS, PROCESS_SHARE, _BYTES_A_SECOND = 1.0, 0.03, 5e9
+
+n_cores = cache(cpu_count)
+
+
+class _Kept:
+    """Idle workers. A call takes its own from here, or one that is nested in it would hang."""
+
+    def __init__(self) -> None:
+        self.threads: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+        self.processes: Processes | None = None
+        # What threads have lost to the lock, in calls that processes would have served.
+        self.lost_seconds = 0.0
+
+
+_kept = _Kept()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: vars(_kept).update(vars(_Kept())))
+
+
+class _Job(NamedTuple):
+    run: list[Task]
+    result: Callable[[], tuple[list[Any], float]]
+    on_thread: Future[Any] | None = None
+
+
+def run_length(seconds: float, n_left: int, n_workers: int) -> int:
+    """Return how many tasks to hand over at once: fewer at the end, so that no worker waits."""
+    return max(1, int(min(RUN_SECONDS / (seconds + 1e-6), n_left / (2 * n_workers))))
+
+
+class Workers:
+    """The workers of one call. In processes, BLAS gets ``n_threads``."""
+
+    def __init__(self, work: Work, n_tasks: int, n_jobs: int, n_threads: int) -> None:
+        self._work, self._n_tasks, self._n_jobs, self._n_threads = work, n_tasks, n_jobs, n_threads
+        self._n_workers, self._window = min(n_jobs, n_tasks), 2 * n_jobs + 2
+        try:
+            self._threads = _kept.threads[n_jobs].pop()
+        except IndexError:
+            self._threads = ThreadPoolExecutor(n_jobs, "skradar")
+        self._processes: Processes | None = None
+        self._jobs: deque[_Job] = deque()
+        self._longest_run, self._n_done, self._lost_seconds = _THREAD_RUN_TASKS, 0, 0.0
+        # Workers start no processes of their own, and joblib's settings can rule them out.
+        is_main = threading.current_thread() is threading.main_thread() and not parent_process()
+        self._may_move = is_main and type(get_active_backend()[0]) is not ThreadingBackend
+        self._start, self._cpu = time.perf_counter(), time.process_time()
+
+    def results(self, tasks: Iterator[Task], is_heavy: bool) -> Iterator[Any]:
+        """Yield the results in order: only the first, if the rest are not worth a worker."""
+        jobs, seconds, n_left = self._jobs, np.inf, self._n_tasks - 1
+        try:
+            jobs.append(self._submit([next(tasks)]))
+            if not is_heavy and self._waited_for_first(_TRIAL_SECONDS):
+                seconds = jobs[0].result()[1]
+            if seconds * n_left < MIN_THREAD_SECONDS:
+                tasks = iter(())
+            while jobs:
+                while len(jobs) < self._window:
+                    length = min(run_length(seconds, n_left, self._n_workers), self._longest_run)
+                    if not (run := list(islice(tasks, length))):
+                        break
+                    jobs.append(self._submit(run))
+                    n_left -= length
+                while self._may_move:
+                    is_done = self._waited_for_first(WATCH_SECONDS)
+                    self._watch()
+                    if is_done:
+                        break
+                results, seconds = jobs[0].result()
+                self._n_done += len(jobs.popleft().run)
+                yield from results
+        finally:
+            self._release()
+
+    def _submit(self, run: list[Task]) -> _Job:
+        if self._processes and not self._processes.has_failed:
+            return _Job(run, self._processes.submit(run))
+        future = self._threads.submit(self._work, run)
+        return _Job(run, future.result, future)
+
+    def _waited_for_first(self, seconds: float) -> bool:
+        future = self._jobs[0].on_thread
+        return future is None or bool(wait([future], seconds).done)
+
+    def _watch(self) -> None:
+        """Move to processes if the cores have been idle for more than those would cost."""
+        elapsed, n_busy = time.perf_counter() - self._start, min(self._n_workers, n_cores())
+        n_timed = max(self._n_done, self._n_workers)
+        left = elapsed * (self._n_tasks / n_timed - 1)
+        idle = 1 - (time.process_time() - self._cpu) / (n_busy * elapsed)
+        if elapsed < WATCH_SECONDS or left < 10 * WATCH_SECONDS or idle < PROCESS_SHARE:
+            return
+        self._lost_seconds, kept = idle * elapsed, _kept.processes
+        if not (kept and kept.are_running and kept.n_workers == self._n_jobs):
+            # To start them once as much has been lost costs at most twice the best choice.
+            if min(left, _kept.lost_seconds + idle * (elapsed + left)) < START_SECONDS:
+                return
+            kept = None
+        self._may_move, self._lost_seconds, run = False, 0.0, self._jobs[0].run
+        try:
+            size = bytes_in(run) // len(run)
+            share = PROCESS_SHARE + size / _BYTES_A_SECOND / (elapsed * n_busy / n_timed)
+            if idle < share or max(2 * size, bytes_in(self._work)) > SLOT_BYTES:
+                return
+            _kept.processes, _kept.lost_seconds = None, 0.0
+            processes = kept or Processes(self._n_jobs, self._window)
+            processes.load(self._work, self._n_threads)
+        except Exception:
+            return  # What cannot be pickled, or finds no shared memory, stays on threads.
+        self._processes, self._longest_run = processes, max(1, processes.slot_bytes // (4 * size))
+        for index, job in enumerate(list(self._jobs)):
+            if job.on_thread and job.on_thread.cancel():
+                self._jobs[index] = self._submit(job.run)
+
+    def _release(self) -> None:
+        if self._processes and (self._jobs or self._processes.has_failed):
+            self._processes.close()
+        elif self._processes:
+            _kept.processes = self._processes
+        _kept.lost_seconds += self._lost_seconds
+        wait([job.on_thread for job in self._jobs if job.on_thread and not job.on_thread.cancel()])
+        _kept.threads[self._n_jobs].append(self._threads)

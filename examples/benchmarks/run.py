@@ -7,7 +7,6 @@ import argparse
 
 import _adaptive
 import _cfar
-import _experiments
 import _listing
 import _separation
 import _series
@@ -33,14 +32,8 @@ BENCHMARKS = {
         _listing.recording,
         _spd.search,
         _cfar.adaptive,
-        _separation.eigenpair_workers,
-        _separation.per_dwell_workers,
-        _workers.dwell_workers,
-        _workers.spd_workers,
-        _series.series_workers,
-        _experiments.control_workers,
-        _experiments.curve_workers,
-        _experiments.comparison_workers,
+        _workers.workers,
+        _workers.cold_start,
     ]
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from skradar._utils.arrays import as_double
 from skradar._utils.dwells import cell_blocks
-from skradar._utils.level_profile import median_of
+from skradar._utils.level import median_of
 from skradar._utils.validation import Array
 
 _MAX_DIMENSION = 8192
@@ -68,11 +68,39 @@ def _count_over_noise(
     return (energies > np.maximum(edge, _ROUNDING)).sum(axis=2, keepdims=True)
 
 
+def parts_of(rows: Array) -> Array:
+    """Return rows in double precision as real numbers, with those of a sample side by side.
+
+    NumPy scales these several times as fast as it does complex ones.
+    """
+    rows = as_double(rows)
+    return (rows if rows.strides[-1] == rows.itemsize else rows.copy()).view(float)
+
+
+def scaled(rows: Array, factor: Array) -> Array:
+    """Return each row times a real ``factor``, in double precision."""
+    return (parts_of(rows) * factor).view(complex if np.iscomplexobj(rows) else float)
+
+
+def energy_of(rows: Array) -> Array:
+    """Return the squared norm of each row."""
+    parts = parts_of(rows)
+    return np.vecdot(parts, parts)
+
+
 def _rows_of(stack: Array, kept: Array | None) -> Iterator[Array]:
     """Yield blocks of cells in double precision, with zeros for those that are not ``kept``."""
     for block in cell_blocks(stack, minimum=4 * stack.shape[2]):
-        rows = as_double(stack[:, block])
-        yield rows if kept is None or kept[:, block].all() else rows * kept[:, block, None]
+        rows, is_whole = stack[:, block], kept is None or kept[:, block].all()
+        yield as_double(rows) if is_whole else scaled(rows, 1.0 * kept[:, block, None])
+
+
+def _scatter_of(stack: Array, kept: Array | None) -> Array:
+    """Return the scatter matrices. BLAS halves its work on a real matrix times its transpose."""
+    products: Any = sum(parts.mT @ parts for parts in map(parts_of, _rows_of(stack, kept)))
+    if not np.iscomplexobj(stack):
+        return products
+    return products[:, ::2].view(complex) - 1j * products[:, 1::2].view(complex)
 
 
 def _by_rows(stack: Array, kept: Array | None) -> tuple[Array, Array]:
@@ -91,13 +119,10 @@ def _by_rows(stack: Array, kept: Array | None) -> tuple[Array, Array]:
 def _by_scatter(stack: Array, kept: Array | None) -> tuple[Array, Array]:
     """Return the same from the scatter matrix, which is quicker, where that is accurate."""
     with np.errstate(all="ignore"):
-        scatter: Any = sum(rows.conj().mT @ rows for rows in _rows_of(stack, kept))
+        scatter = _scatter_of(stack, kept)
         size = np.abs(scatter).max(axis=(1, 2))
     is_tame = (size > 1e-200) & (size < 1e200)
     values, axes = np.zeros(scatter.shape[:2]), np.empty_like(scatter)
-    # A triangular factor shows most hopeless matrices for a tenth of the cost.
-    pivots = np.abs(np.linalg.diagonal(np.linalg.qr(scatter[is_tame], mode="r")))
-    is_tame[is_tame] = pivots.min(axis=1) > size[is_tame] / _MAX_SPREAD
     energies, vectors = np.linalg.eigh(scatter[is_tame])
     values[is_tame], axes[is_tame] = np.sqrt(np.abs(energies[:, ::-1])), vectors[..., ::-1]
     again = values[:, -1] <= values[:, 0] / np.sqrt(_MAX_SPREAD)
@@ -125,17 +150,22 @@ def decompose(stack: Array, kept: Array | None = None, *floor: Array) -> Covaria
 
 def power_off_axes(stack: Array, covariance: Covariance, rank: Array) -> tuple[Array, Array]:
     """Return each cell's power off the first ``rank`` axes, and its leverage along them."""
-    basis = covariance.leading_axes(rank)
-    spreads = np.sqrt(covariance.energies + covariance.added(0))[..., : basis.shape[2]]
-    power, leverage = np.empty((2, *stack.shape[:2]))
+    axes, (_, n_columns, n_axes) = covariance.axes / covariance.scale, covariance.axes.shape
+    is_leading = (np.arange(n_axes) < rank) & (covariance.energies > _ROUNDING)
+    inverse = is_leading / (covariance.energies + covariance.added(0))
+    # One product adds up the squares of the real and imaginary parts, for both results.
+    sums = np.concatenate([~is_leading, inverse], axis=1).repeat(axes.itemsize // 8, axis=2).mT
+    result = np.zeros((*stack.shape[:2], 2))
     for block in cell_blocks(stack):
-        rows = stack[:, block] / covariance.scale
-        weights = rows @ basis
-        rows -= weights @ basis.conj().mT
-        weights /= spreads
-        power[:, block] = np.vecdot(rows, rows).real
-        leverage[:, block] = np.vecdot(weights, weights).real
-    return power, leverage
+        if not is_leading.any():
+            result[:, block, 0] = energy_of(scaled(stack[:, block], 1 / covariance.scale))
+            continue
+        weights = stack[:, block] @ axes
+        result[:, block] = np.square(parts_of(weights)) @ sums
+        if n_axes < n_columns:
+            unseen = stack[:, block] / covariance.scale - weights @ covariance.axes.conj().mT
+            result[:, block, 0] += energy_of(unseen)
+    return result[..., 0].copy(), result[..., 1].copy()
 
 
 def noise_amplitude(stack: Array, live: Array) -> Array:

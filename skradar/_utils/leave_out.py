@@ -54,7 +54,9 @@ def _invert(matrices: Array) -> Array:
     return matrices
 
 
-def _by_columns(white: Array, kept: Array, span: int, probes: Array) -> Iterator[Forms]:
+def _by_columns(
+    white: Array, kept: Array, span: int, probes: Array, pooled: bool
+) -> Iterator[Forms]:
     """Invert each cell's own scatter, which suits fewer columns than a window has cells."""
     n_cells, rank = white.shape[1] - span + 1, white.shape[2]
     columns = np.ascontiguousarray(np.moveaxis(white, 2, 0))
@@ -66,35 +68,46 @@ def _by_columns(white: Array, kept: Array, span: int, probes: Array) -> Iterator
     cells = columns[..., span // 2 :][..., :n_cells]
     solved = (cells[:, None] * inverse).sum(axis=0)
     distance = (solved * cells.conj()).real.sum(axis=0)
-    solved, inverse = _cells_first(solved, 1), _cells_first(inverse, 2)
-    inverse = inverse.reshape(*distance.shape, -1).view(float)
-    pairs = np.ascontiguousarray(probes.conj()[..., None] * probes[..., None, :], white.dtype)
-    pairs, probes = pairs.reshape(*probes.shape[:2], rank**2).view(float).mT, probes.conj().mT
-    for part in block_slices(n_cells, rows_per_block(2 * len(white) * probes.shape[2])):
+    pairs = probes.conj().mT[:, :, None] * probes.mT[:, None]
+    # The sum of its real and imaginary parts holds all of a Hermitian matrix.
+    inverse, pairs = (part.real + part.imag for part in (np.moveaxis(inverse, 2, 0), pairs))
+    # Pooled dwells lie side by side, so that each product adds them up.
+    n_sums, n_probes = 1 if pooled else len(white), probes.shape[1]
+    solved, inverse = (
+        part.reshape(n_sums, -1, n_cells).mT for part in (solved.swapaxes(0, 1), inverse)
+    )
+    probes = probes.conj().mT.reshape(n_sums, solved.shape[2], n_probes)
+    pairs = pairs.reshape(n_sums, inverse.shape[2], n_probes)
+    distance = distance.sum(axis=0, keepdims=True) if pooled else distance
+    for part in block_slices(n_cells, rows_per_block(2 * n_sums * n_probes)):
         yield Forms(distance[:, part], solved[:, part] @ probes, inverse[:, part] @ pairs)
 
 
-def _by_rows(white: Array, kept: Array, span: int, probes: Array) -> Iterator[Forms]:
+def _by_rows(white: Array, kept: Array, span: int, probes: Array, pooled: bool) -> Iterator[Forms]:
     """Invert the identity less the Gram matrix of each cell's window."""
     n_rows, centre = white.shape[1], span // 2
     n_cells = n_rows - span + 1
     complement = np.empty((span, span, len(white), n_cells), white.dtype)
-    overlap = np.empty((len(white), n_cells, 1, span), white.dtype)
+    overlap = np.empty((span, len(white), n_cells), white.dtype)
     for lag in range(span):
         products = np.vecdot(white[:, lag:], white[:, : n_rows - lag])
         if lag <= centre:
-            overlap[..., 0, centre + lag] = products[:, centre:][:, :n_cells]
-            overlap[..., 0, centre - lag] = products[:, centre - lag :][:, :n_cells].conj()
+            overlap[centre + lag] = products[:, centre:][:, :n_cells]
+            overlap[centre - lag] = products[:, centre - lag :][:, :n_cells].conj()
         # Only rows that are in the scatter can be taken out of it.
         products = _ONE * (lag == 0) - products * (kept[:, lag:] & kept[:, : n_rows - lag])
         for row in range(span - lag):
             complement[row, row + lag] = products[:, row : row + n_cells]
             complement[row + lag, row] = products[:, row : row + n_cells].conj()
-    own = overlap[..., 0, centre].real.copy()
-    overlap *= sliding_window_view(kept, span, axis=1)[:, :, None]
-    inverse = _cells_first(_invert(complement), 2)
-    weights = overlap @ inverse
-    distance = own + np.vecdot(overlap, weights)[..., 0].real
+    own = overlap[centre].real.copy()
+    overlap *= sliding_window_view(kept, n_cells, axis=1).swapaxes(0, 1)
+    inverse = _invert(complement)
+    weights = (overlap[:, None] * inverse).sum(axis=0)
+    distance = own + (weights * overlap.conj()).real.sum(axis=0)
+    if not probes.size:
+        yield Forms(distance, *np.empty((2, *distance.shape, 0)))
+        return
+    weights, inverse = _cells_first(weights, 1)[:, :, None], _cells_first(inverse, 2)
     gain = np.vecdot(probes, probes).real[:, None]
     size = max(rows_per_block(len(white) * probes.shape[1] * span, 2 * BLOCK_VALUES), 4 * span)
     for part in block_slices(n_cells, size):
@@ -108,25 +121,37 @@ def _by_rows(white: Array, kept: Array, span: int, probes: Array) -> Iterator[Fo
         )
         if np.iscomplexobj(windows):
             change = change[..., ::2] + change[..., 1::2]
-        yield Forms(distance[:, part], filtered, gain + change)
+        forms = Forms(distance[:, part], filtered, gain + change)
+        yield Forms(*(form.sum(axis=0, keepdims=True) for form in forms)) if pooled else forms
 
 
 def leave_out(
-    stack: Array, whitening: Array, kept: Array, n_guard: int, probes: Array
+    stack: Array,
+    whitening: Array,
+    kept: Array,
+    n_guard: int,
+    probes: Array,
+    *,
+    pooled: bool = False,
 ) -> Iterator[tuple[slice, Forms]]:
     """Yield blocks of cells, each with its forms.
 
     The ``kept`` rows (n_dwells, n_cells) of ``stack @ whitening`` have the identity as their
     scatter, or less with loading. ``probes`` (n_dwells, n_probes, rank) are already whitened.
+    If ``pooled``, the forms are summed over the dwells.
     """
     n_cells, span = stack.shape[1], 2 * n_guard + 1
     size = min(span, whitening.shape[2])
     forms = _by_columns if size < span else _by_rows
-    for block in cell_blocks(stack, 2 * size**2, minimum=span):
+    dtype = np.result_type(stack, whitening, probes)
+    for block in cell_blocks(stack, size**2 // 2, minimum=span):
         start, stop = block.start - n_guard, block.stop + n_guard
-        cells, beyond = slice(max(start, 0), stop), (max(-start, 0), max(stop - n_cells, 0))
-        white = np.pad(stack[:, cells] @ whitening, ((0, 0), beyond, (0, 0)))
-        white = white.astype(np.result_type(white, probes), copy=False)
+        cells = slice(max(start, 0), min(stop, n_cells))
+        inside = slice(cells.start - start, cells.stop - start)
+        white = np.zeros((len(stack), stop - start, whitening.shape[2]), dtype)
+        trains = np.zeros(white.shape[:2], bool)
+        np.matmul(stack[:, cells], whitening, out=white[:, inside])
+        trains[:, inside] = kept[:, cells]
         done = block.start
-        for part in forms(white, np.pad(kept[:, cells], ((0, 0), beyond)), span, probes):
+        for part in forms(white, trains, span, probes, pooled):
             yield slice(done, done := done + part.distance.shape[1]), part

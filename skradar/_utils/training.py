@@ -7,19 +7,27 @@ from scipy.special import gammainccinv, polygamma
 
 from skradar._utils.arrays import power_of, spread_evenly
 from skradar._utils.correlation import measure_correlation
-from skradar._utils.covariance import Covariance, decompose, noise_amplitude, power_off_axes
-from skradar._utils.dwells import cell_blocks
-from skradar._utils.level import local_level
-from skradar._utils.level_profile import fit_profile, median_of
+from skradar._utils.covariance import (
+    Covariance,
+    decompose,
+    energy_of,
+    noise_amplitude,
+    power_off_axes,
+    scaled,
+)
+from skradar._utils.dwells import cell_blocks, live_cells
+from skradar._utils.level import median_of
+from skradar._utils.level_profile import fit_profile
 from skradar._utils.validation import Array
 
 # A cell with this many times the median cell's distance may hold a target.
 _OUTLIER_RATIO = 3.0
-# Clutter seldom stands this far over a dwell's upper level and its neighbours, or, where it starts,
-# this far over those behind it.
-_OVER_CLUTTER, _OVER_ONSET = 30.0, 500.0
-# Where it has several axes, each of its first cells may take one, and stand out on it still more.
-_OVER_OWN_AXIS = 1e5
+# Clutter seldom stands this far over a dwell's upper level and its neighbours.
+_OVER_CLUTTER = 30.0
+# A cell's neighbours on one side. They lie beyond a spread target, and beyond its main lobe.
+_NEIGHBOURS = np.arange(6, 30, 2)
+# No echo falls faster than this power of range.
+_STEEPEST = 4
 # Enough cells to measure a quantile.
 _MAX_CELLS = 2048
 
@@ -47,8 +55,41 @@ def upper_level(power: Array, live: Array) -> Array:
     """
     n_live = live.sum(axis=1)[:, None, None]
     n_above = np.maximum(n_live // 8, np.minimum(10, n_live // 3))
-    ordered = np.sort((power * live[..., None]).mT)
+    ordered = np.multiply(power.mT, live[:, None], order="C")
+    ordered.sort()
     return np.take_along_axis(ordered, -1 - n_above, axis=2).mT
+
+
+def _neighbours(live: Array, dwells: Array, cells: Array, side: int) -> tuple[Array, Array]:
+    """Return these cells' neighbours on one side, (len(cells), k), and which of them are live."""
+    wanted = cells[:, None] + side * _NEIGHBOURS
+    neighbours = np.clip(wanted, 0, live.shape[1] - 1)
+    return neighbours, live[dwells[:, None], neighbours] & (neighbours == wanted)
+
+
+def _fall(cells: Array, farther: Array) -> Array:
+    """Return the most by which clutter falls from each cell to ``farther`` ones."""
+    return ((farther + 1) / (cells[:, None] + 1)) ** _STEEPEST
+
+
+def _near_clutter(stack: Array, live: Array, is_odd: Array, scale: Array) -> Array:
+    """Say which odd cells at short range are the head of clutter that falls as a power of range.
+
+    It may fill too few cells to count as clutter, but the cells behind it echo its signature.
+    """
+    is_clutter, anywhere = np.zeros_like(is_odd), spread_evenly(stack.shape[1], 64)
+    for dwell in np.flatnonzero(is_odd[:, : _NEIGHBOURS[-1]].any(axis=1)):
+        cells = np.flatnonzero(is_odd[dwell, : _NEIGHBOURS[-1]])
+        far, is_far = _neighbours(live, np.full_like(cells, dwell), cells, 1)
+        own, behind, others = (stack[dwell, rows] / scale[dwell] for rows in (cells, far, anywhere))
+        power = energy_of(own)[:, None]
+        shared = power_of(np.vecdot(own[:, None], behind)) / power
+        usual = median_of(power_of(own.conj() @ others.T) / power, live[dwell, anywhere])
+        is_echoed = median_of(shared, is_far & (_NEIGHBOURS < 16)) > 7 * usual
+        is_falling = power > 3 * median_of(shared, is_far)
+        is_falling &= power < _OVER_CLUTTER * median_of(shared * _fall(cells, far), is_far)
+        is_clutter[dwell, cells] = (is_echoed & is_falling)[:, 0]
+    return is_clutter
 
 
 def peak_ratios(
@@ -74,15 +115,15 @@ def peak_ratios(
     ordered = np.sort(along(basis)[1] if moving else relative)
     own = 3 * np.take_along_axis(ordered, basis.shape[2] - 1 - n_axes // 2, axis=2) * (n_axes > 2)
     ratios = relative / (_OVER_CLUTTER * np.maximum(own, 1.0) ** 1.5)
-    is_inside = np.minimum(np.cumsum(live, axis=1), np.cumsum(live[:, ::-1], axis=1)[:, ::-1]) > 12
-    for dwell, axis in zip(*np.nonzero(np.any(ratios > 1, axis=1)), strict=True):
-        profile = np.clip(relative[dwell, :, axis], 1e-100, 1e100)
-        greater = local_level(profile * live[dwell], step=3) + 1e-100
-        # Sidelobes fall away on both sides. Where they do not, steep clutter may start.
-        is_hump = is_inside[dwell] & (greater * local_level(live[dwell] / profile, step=3) < 30)
-        over_onset = _OVER_OWN_AXIS if n_axes[dwell].item() > 3 else _OVER_ONSET
-        local = greater * np.where(is_hump, _OVER_CLUTTER, over_onset)
-        ratios[dwell, :, axis] = np.minimum(ratios[dwell, :, axis], profile / local)
+    dwells, cells, axes = found = np.nonzero(ratios > 1)
+    (near, is_near), (far, is_far) = (_neighbours(live, dwells, cells, side) for side in (-1, 1))
+    before, behind = (relative[dwells[:, None], side, axes[:, None]] for side in (near, far))
+    onset = 5 * median_of(behind * _fall(cells, far), is_far)
+    before, behind = median_of(before, is_near), median_of(behind, is_far)
+    # Sidelobes fall away on both sides. Where they do not, steep clutter may start.
+    is_hump = (_OVER_CLUTTER * before > behind) & (is_near.sum(axis=1, keepdims=True) > 3)
+    level = np.maximum(before, np.where(is_hump, behind, onset))[:, 0] + 1e-100
+    ratios[found] = np.minimum(ratios[found], relative[found] / (_OVER_CLUTTER * level))
     return weights, ratios * (ratios > 1)
 
 
@@ -141,14 +182,14 @@ def _level(stack: Array, live: Array, redundancy: Array) -> tuple[Array, Array, 
     # The strongest cells set the first axes, and so hide a part of their level. Whole powers show
     # it all, but follow the clutter: take the level that makes the dwell likelier.
     levels = np.array([first, log_level(stack, 0 * weak) * uneven[:, None]])
-    tried = [decompose(stack * np.exp(-level / 2)[..., None]) for level in levels]
+    tried = [decompose(scaled(stack, np.exp(-level / 2)[..., None])) for level in levels]
     costs = n_columns * (levels * live).sum(axis=2) / np.maximum(n_live[:, 0], 1)
     best = np.argmin(costs + [_log_volume(one) for one in tried], axis=0), np.arange(len(stack))
     covariance = Covariance(*(np.array(fields)[best] for fields in zip(*tried, strict=True)))
     gain = np.exp(-levels[best] / 2)[..., None]
-    rest = log_level(stack * gain, weak) * uneven[:, None]
+    rest = log_level(scaled(stack, gain), weak) * uneven[:, None]
     gain *= np.exp(-rest / 2)[..., None]
-    levelled = stack * gain
+    levelled = scaled(stack, gain)
     _refit(covariance, np.asarray(rest.any(axis=1)), levelled, None)
     return levelled, gain, covariance
 
@@ -160,11 +201,13 @@ def _distances(stack: Array, covariance: Covariance, live: Array) -> Array:
     """
     basis = covariance.axes / covariance.scale
     cells = spread_evenly(stack.shape[1], _MAX_CELLS)
-    usual = upper_level(power_of(stack[:, cells] @ basis), live[:, cells]) / 2
+    power = power_of(stack[:, cells] @ basis)
     floor = covariance.added(1.0) / np.maximum(live.sum(axis=1), 1)[:, None, None]
-    basis = basis / np.sqrt(np.maximum(usual, floor))
-    parts = (stack[:, block] @ basis for block in cell_blocks(stack))
-    return np.concatenate([np.vecdot(part, part).real for part in parts], axis=1)
+    units = 1 / np.maximum(upper_level(power, live[:, cells]) / 2, floor)
+    if len(cells) == stack.shape[1]:
+        return (power @ units.mT)[..., 0]
+    basis = basis * np.sqrt(units)
+    return np.concatenate([energy_of(stack[:, block] @ basis) for block in cell_blocks(stack)], 1)
 
 
 def train(stack: Array, protect_targets: bool, redundancy: float | None = None) -> Training:
@@ -172,7 +215,7 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
 
     ``redundancy`` is that of `Correlation`, and by default is measured in each dwell.
     """
-    live = np.any(stack, axis=2)
+    live = live_cells(stack)
     if redundancy is None and protect_targets:
         repeats = np.array([[measure_correlation(dwell).redundancy] for dwell in stack])
     else:
@@ -192,6 +235,7 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
     ratio = max(_OUTLIER_RATIO, gammainccinv(looks, 1e-4) / gammainccinv(looks, 0.5))
     distances = _distances(stack, covariance, live)
     kept = live & (distances <= ratio * median_of(distances, live))
+    kept |= _near_clutter(stack, live, live & ~kept, covariance.scale)
     changed = np.any(kept != live, axis=1)
     _refit(covariance, changed, stack, kept, *floor)
     if np.any(changed & (covariance.rank[:, 0, 0] > 0)):

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import median_filter, minimum_filter
 
-from skradar._utils.arrays import frames_of, in_precision_of, power_of
-from skradar._utils.covariance import Covariance, check_size, decompose
-from skradar._utils.leave_out import MAX_GUARD, count_training, leave_out
+from skradar._utils.arrays import frames_of, in_precision_of, power_of, spread_evenly
+from skradar._utils.covariance import Covariance, check_size, decompose, energy_of, scaled
+from skradar._utils.dwells import live_cells
+from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
+from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.sample_kind import check_amplitudes
@@ -35,6 +37,12 @@ def _probes(
         power @ (1 / loaded).mT + unseen
     )
     return along_axes / np.sqrt(loaded), unseen.mT, share.mT**-0.5
+
+
+def _counts(kept: Array, n_guard: int, is_shared: bool) -> Array:
+    """Return the cells in each cell's scatter, or in the whole dwell's, (n_dwells, n_cells, 1)."""
+    counts = kept.sum(axis=1, keepdims=True) if is_shared else count_training(kept, n_guard)
+    return np.broadcast_to(np.maximum(counts, 1), kept.shape)[..., None]
 
 
 def _fit_powers(power: Array, level: Array) -> tuple[Array, Array]:
@@ -64,8 +72,9 @@ def _flatten(output: Array, training: Training, n_guard: int) -> Array:
     whitening = covariance.whitening(0)[..., : axes.shape[2]] * axes.any(axis=1, keepdims=True)
     blocks = leave_out(rows, whitening, kept, n_guard, whitening[:, :0])
     distances = np.concatenate([forms.distance for _, forms in blocks], axis=1)
-    peaks = peak_ratios(rows, axes / covariance.scale, np.any(rows, axis=2), moving=False)[1]
+    peaks = peak_ratios(rows, axes / covariance.scale, live_cells(rows), moving=False)[1]
     is_peak = peaks.any(axis=2)
+    errors = 1 + distances * ~is_peak
     # The level cannot follow a cusp, as at the altitude return. A cell and its neighbours can, but
     # they would follow a target too, so they count only beside far weaker cells or an end.
     own = median_filter(distances * ~is_peak, (1, 3), mode="nearest")
@@ -73,6 +82,7 @@ def _flatten(output: Array, training: Training, n_guard: int) -> Array:
     levels = np.maximum(levels, is_onset * np.maximum(own / 1.5, distances * ~is_peak))
     # A target's sidelobes may be what made the level high around it.
     levels = np.where(is_peak, upper_level(levels[..., None], kept)[..., 0], levels)
+    levels /= errors
     for dwell in np.flatnonzero(is_changing):
         used, level = kept[dwell], levels[dwell, :, None] / levels[dwell].mean()
         power = power_of(output[dwell, used] * gain[dwell, used]) + 1e-60
@@ -117,7 +127,8 @@ def smi(
     along_axes = match(axes.conj().mT).conj().mT
     off_axes = np.maximum(energies - np.vecdot(along_axes, along_axes).real, 0)[..., None] * is_wide
     probes, unseen, factor = _probes(covariance, along_axes, off_axes, loading)
-    counts = np.maximum(count_training(kept, n_guard), 1)[..., None] / gain**2
+    counts = _counts(kept, n_guard, protect_targets) / gain**2
+    whole = np.vecdot(probes, probes).real[:, None] + unseen
     output = np.empty((*kept.shape, len(energies)), in_precision_of(probes[:0], stack).dtype)
     for block, forms in leave_out(levelled, covariance.whitening(loading), kept, n_guard, probes):
         filtered = forms.filtered
@@ -125,54 +136,93 @@ def smi(
             # A cell that does not train has a part off the axes.
             rows = levelled[:, block] / covariance.scale
             filtered += match(rows - rows @ axes @ axes.conj().mT) / covariance.added(loading)
-        output[:, block] = filtered * (factor * np.sqrt(counts[:, block] / (forms.gain + unseen)))
+        own = forms.gain + unseen
+        variance = own
+        if protect_targets:
+            # The error of a cell's weights leaks what it has outside the filter's direction.
+            outside = np.maximum(forms.distance[..., None] - power_of(filtered) / own, 0)
+            variance = own**2 / whole * (1 + outside * kept[:, block, None])
+        output[:, block] = filtered * (factor * np.sqrt(counts[:, block] / variance))
     if not protect_targets:
         return output
     return _restore(_flatten(output, training, n_guard), stack, training, match, energies)
+
+
+def _with_all_axes(covariance: Covariance) -> Covariance:
+    """Add the directions that no cell has as axes, which hold only the loading."""
+    _, n_columns, n_axes = covariance.axes.shape
+    if n_axes == n_columns:
+        return covariance
+    unseen = np.linalg.svd(covariance.axes)[0][..., n_axes:]
+    energies = np.pad(covariance.energies, ((0, 0), (0, 0), (0, n_columns - n_axes)))
+    return covariance._replace(axes=np.concatenate([covariance.axes, unseen], 2), energies=energies)
+
+
+def _sum_runs(
+    stack: Array,
+    bank: Bank,
+    training: Training,
+    width: int,
+    loading: float,
+    n_guard: int,
+    pooled: bool,
+) -> Forms:
+    """Add up the runs' forms. Each has a gain of 1 with the whole dwell's scatter, on average.
+
+    Unless they are ``pooled``, each run is first divided by the root of each cell's own gain.
+    """
+    (n_dwells, n_cells, _), n_elements = stack.shape, bank.n_elements
+    _, gain, kept, _, noise, redundancy = training
+    runs = frames_of(stack, width, n_elements).swapaxes(1, 2)
+    shape, dtype = (*kept.shape, bank.n_filters), np.result_type(bank.vectors(slice(1)), stack)
+    sums = Forms(np.zeros(kept.shape), np.zeros(shape, dtype), np.zeros(shape))
+    whole = np.zeros((n_dwells, 1, bank.n_filters))
+    for group in block_slices(runs.shape[1], rows_per_block(width * max(n_cells, bank.n_filters))):
+        vectors = bank.vectors(slice(group.start, group.stop + width // n_elements - 1))
+        vectors = frames_of(vectors, width, n_elements).swapaxes(0, 1)
+        for dwell in range(n_dwells):
+            rows = scaled(runs[dwell, group], gain[dwell])
+            trains = np.broadcast_to(kept[dwell], rows.shape[:2])
+            covariance = _with_all_axes(decompose(rows, trains, noise[dwell], redundancy[dwell]))
+            probes, _, factor = _probes(covariance, vectors @ covariance.axes, np.zeros(1), loading)
+            probes = scaled(probes, factor.mT / np.sqrt(energy_of(probes))[..., None])
+            whole[dwell] += (factor**2).sum(axis=0)
+            whitening = covariance.whitening(loading)
+            for block, forms in leave_out(rows, whitening, trains, n_guard, probes, pooled=pooled):
+                if not pooled:
+                    filtered = forms.filtered * (factor / np.sqrt(forms.gain))
+                    sums.filtered[dwell, block] += filtered.sum(axis=0)
+                    continue
+                for total, form in zip(sums, forms, strict=True):
+                    total[dwell, block] += form[0]
+    return Forms(sums.distance / runs.shape[1], sums.filtered, sums.gain / whole)
 
 
 def adpca(
     stack: Array, bank: Bank, n_taps: int, *, loading: float, n_guard: int, protect_targets: bool
 ) -> Array:
     """Filter each run of ``n_taps`` pulses as `smi` would, and add the runs coherently."""
-    n_dwells, n_cells, n_columns = stack.shape
-    n_elements, width = bank.n_elements, n_taps * bank.n_elements
+    (_, n_cells, n_columns), width = stack.shape, n_taps * bank.n_elements
     # The runs share their level, noise and targets, found on as many columns as the cells allow.
     n_used = min(n_columns, max(width, n_cells // 16))
     training = train(stack[..., (n_columns - n_used) // 2 :][..., :n_used], protect_targets)
-    _, gain, kept, _, noise, redundancy = training
-    runs = frames_of(stack, width, n_elements).swapaxes(1, 2)
-    total = np.zeros((n_dwells, n_cells, bank.n_filters), bank.vectors(slice(1)).dtype)
-    total = total.astype(np.result_type(total, stack))
-    for group in block_slices(runs.shape[1], rows_per_block(width * max(n_cells, bank.n_filters))):
-        vectors = bank.vectors(slice(group.start, group.stop + n_taps - 1))
-        vectors = frames_of(vectors, width, n_elements).swapaxes(0, 1)
-        for dwell in range(n_dwells):
-            rows = runs[dwell, group] * gain[dwell]
-            trains = np.broadcast_to(kept[dwell], rows.shape[:2])
-            covariance = decompose(rows, trains, noise[dwell], redundancy[dwell])
-            axes, whitening = covariance.axes, covariance.whitening(loading)
-            if n_cells < width:
-                # Directions that no cell has become axes too, which hold only the loading.
-                axes = np.linalg.svd(axes)[0][..., n_cells:]
-                axes = np.concatenate([covariance.axes, axes], axis=2)
-                energies = np.pad(covariance.energies, ((0, 0), (0, 0), (0, width - n_cells)))
-                covariance = covariance._replace(axes=axes, energies=energies)
-                whitening = covariance.whitening(loading)
-            probes, _, factor = _probes(covariance, vectors @ axes, np.zeros(1), loading)
-            for block, forms in leave_out(rows, whitening, trains, n_guard, probes):
-                weights = np.divide(factor, np.sqrt(forms.gain, out=forms.gain), out=forms.gain)
-                for part in (np.real, np.imag)[: 1 + np.iscomplexobj(total)]:
-                    sums = part(total[dwell, block])
-                    sums += np.einsum("rcf,rcf->cf", part(forms.filtered), weights)
+    kept = training.kept
+    distance, output, own = _sum_runs(
+        stack, bank, training, width, loading, n_guard, protect_targets
+    )
     # Runs overlap, so a pulse's noise counts once for each run that holds it.
-    coverage = np.convolve(np.ones(runs.shape[1]), np.ones(n_taps))
-    counts = np.maximum(count_training(kept, n_guard), 1)[..., None]
-    total *= np.sqrt(counts * n_taps / (coverage @ coverage)) / gain
+    coverage = np.convolve(np.ones(len(bank.times) - n_taps + 1), np.ones(n_taps))
+    output *= np.sqrt(_counts(kept, n_guard, protect_targets) * n_taps / (coverage @ coverage))
     if protect_targets:
-        total = _flatten(total, training, n_guard)
-        total = _restore(total, stack, training, bank.matcher(), bank.energies)
-    return in_precision_of(total, stack)
+        # The weights' errors add up over the runs, even in filters where the noise cancels.
+        cells = spread_evenly(n_cells, 64)
+        usual = median_of(power_of(output[:, cells]) / own[:, cells] ** 2, kept[:, cells, None])
+        outside = (kept * distance * (1 - 1 / width))[..., None]
+        own *= training.gain * np.sqrt(1 + outside / np.clip(usual / np.log(2), 1e-3, 1))
+        output *= 1 / own
+        output = _flatten(output, training, n_guard)
+        output = _restore(output, stack, training, bank.matcher(), bank.energies)
+    return in_precision_of(output, stack)
 
 
 def checked_options(step: Any, X: Array, n_weights: int) -> dict[str, Any]:

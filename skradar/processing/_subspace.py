@@ -8,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin
 
 from skradar._utils.arrays import as_double, in_precision_of
 from skradar._utils.covariance import check_size, decompose, power_off_axes
-from skradar._utils.dwells import Kernel, cell_blocks, map_dwells
+from skradar._utils.dwells import Kernel, cell_blocks, live_cells, map_dwells
 from skradar._utils.movers import find_movers
 from skradar._utils.training import peak_ratios, residual_share, train, uneven_rank
 from skradar._utils.validation import (
@@ -40,7 +40,7 @@ def remove_subspace(stack: Array, rank: int | None, protect_targets: bool) -> Ar
         output /= np.sqrt(np.minimum(share / 0.8, 1))[..., None]
     if protect_targets:
         # An axis that a mover shares with its own sidelobes, or with far weaker clutter, is its.
-        live = np.any(stack, axis=2)
+        live = live_cells(stack)
         weights, ratios = peak_ratios(training.levelled, basis / covariance.scale, live)
         dwells, cells = np.nonzero(ratios.any(axis=2) & ~training.kept)
         weights *= (ratios > 1) * covariance.scale / training.gain

@@ -19,13 +19,18 @@ def noise_power(X):
     return noise_amplitude(X[None], X.any(axis=1)[None]).item() ** 2
 
 
-def one_inverse_per_cell(X, steering, n_guard, added=0.0, never=()):
+def one_inverse_per_cell(X, steering, n_guard, added=0.0, never=(), studentised=False):
     output = []
     for cell, x in enumerate(X):
         training = X[[i for i in range(len(X)) if abs(i - cell) > n_guard and i not in never]]
         scatter = training.T @ training.conj() + added * np.eye(X.shape[1])
         weights = np.linalg.solve(scatter / len(training), steering.T).T
-        output.append(weights.conj() @ x / np.sqrt(np.vecdot(steering, weights).real))
+        filtered, gain = weights.conj() @ x, np.vecdot(steering, weights).real
+        if studentised:
+            outside = np.vdot(x, np.linalg.solve(scatter, x)).real
+            outside = outside - np.abs(filtered) ** 2 / gain / len(training)
+            gain = gain**2 * (1 + outside * (cell not in never))
+        output.append(filtered / np.sqrt(gain))
     return np.array(output)
 
 
@@ -44,7 +49,8 @@ def test_loaded_smi_equals_brute_force_without_the_strong_target(n_cells):
     )
     steering = noise(3, 24)
     added = 4 * (n_cells - 1) * noise_power(X)
-    ratio = SMI(steering=steering).transform(X) / one_inverse_per_cell(X, steering, 2, added, [7])
+    expected = one_inverse_per_cell(X, steering, 2, added, [7], studentised=True)
+    ratio = SMI(steering=steering).transform(X) / expected
     # They differ by one factor for each filter, which sets its output power to 1.
     assert_allclose(ratio / np.abs(ratio[0]), 1, atol=1e-7)
 

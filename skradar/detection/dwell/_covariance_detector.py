@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from skradar._utils.arrays import power_of, spread_evenly
 from skradar._utils.correlation import Correlation, measure_correlation
 from skradar._utils.covariance import check_size, decompose
-from skradar._utils.dwells import map_dwells
+from skradar._utils.dwells import live_cells, map_dwells
 from skradar._utils.labels import Labels
 from skradar._utils.leave_out import MAX_GUARD, count_training
 from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
@@ -211,7 +211,7 @@ class CovarianceDetector(BaseDetector):
         excess = self._white_excess(dwells) if self._is_white else self._excess(dwells)
         excess = np.maximum(excess / self._margin(dwells), dwells.peaks * (dwells.peaks > 1))
         with np.errstate(divide="ignore"):
-            scores = 10 * np.log10(excess * np.any(stack, axis=2))
+            scores = 10 * np.log10(excess * live_cells(stack))
         return np.clip(scores, -SCORE_LIMIT_DB, SCORE_LIMIT_DB)
 
     def _statistic(self, X: Array) -> Array:
@@ -220,7 +220,7 @@ class CovarianceDetector(BaseDetector):
 
     def _calibration_scores(self, X: Array, *_: Any) -> Array:
         scores = self._statistic(X)
-        return np.where(np.any(X, axis=-1), scores, np.nan)
+        return np.where(live_cells(X), scores, np.nan)
 
     def _calibrate(
         self, negatives: Array, pfa: float, analytic: float | None, blocks: list[Array]

@@ -6,9 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from skradar._utils.arrays import power_of
-from skradar._utils.covariance import power_off_axes
+from skradar._utils.covariance import power_off_axes, scaled
+from skradar._utils.dwells import live_cells
 from skradar._utils.level_profile import fit_profile
 from skradar._utils.movers import find_movers
+from skradar._utils.offset import without_offsets
 from skradar._utils.training import (
     clutter_level,
     noise_power,
@@ -36,24 +38,12 @@ class Homogeneous(NamedTuple):
     peaks: Array  # (n_dwells, n_cells): over 1 for a target that the covariance would hide
 
 
-def without_offset(stack: Array) -> Array:
-    """Take off a receiver's offset, which all of a dwell's live cells share, where it is plain."""
-    live = np.any(stack, axis=2)
-    alike = np.abs(np.sign(stack[:, :: -(-stack.shape[1] // 64)]).mean(axis=1)).max(axis=1)
-    dwells = np.flatnonzero(alike * stack.shape[1] > 0.6 * live.sum(axis=1))
-    stack = stack.copy() if len(dwells) else stack
-    for dwell in dwells:
-        rows = stack[dwell, live[dwell]]
-        offset = np.median(rows.real, axis=0) + 1j * np.median(rows.imag, axis=0)
-        stack[dwell, live[dwell]] -= offset if np.iscomplexobj(rows) else offset.real
-    return stack
-
-
 def noise_of(stack: Array) -> Array:
     """Return the dwells without their clutter and targets, whose sidelobes reach far in range."""
-    levelled, _, kept, covariance, *_ = train(without_offset(stack), True)
+    levelled, _, kept, covariance, *_ = train(without_offsets(stack), True)
     basis = covariance.leading_axes(covariance.rank)
     rest = (levelled - levelled @ basis @ basis.conj().mT) * kept[..., None] / covariance.scale
+    rest *= power_of(rest) > 1e-30
     total = rest.sum(axis=1, keepdims=True)
     # What is left of an offset goes too, but a mean that chance explains would plant a correlation.
     is_offset = power_of(total).sum(axis=(1, 2)) > 8 * power_of(rest).sum(axis=(1, 2))
@@ -75,7 +65,7 @@ def make_homogeneous(
     No one covariance describes such clutter. Its axes would set every Doppler's threshold, so
     they are searched for outright peaks only, and ``min_rank`` other axes are always left.
     """
-    stack = without_offset(stack) if protect_targets else stack
+    stack = without_offsets(stack) if protect_targets else stack
     training = train(stack, protect_targets, redundancy)
     levelled, gain, kept, covariance, _, repeats = training
     is_white = looks_white(stack, kept, redundancy) if try_white else np.zeros(len(stack), bool)
@@ -108,12 +98,12 @@ def make_homogeneous(
             leverage = power_off_axes(levelled, covariance, n_dropped)[1]
             gain /= np.sqrt(residual_share(leverage, kept, repeats))[..., None]
             dropped = covariance.leading_axes(n_dropped) / covariance.scale
-            ratios = peak_ratios(levelled, dropped, np.any(stack, axis=2), moving=False)[1]
+            ratios = peak_ratios(levelled, dropped, live_cells(stack), moving=False)[1]
             peaks = np.maximum(peaks, ratios.max(axis=2, initial=0.0))
         for dwell, cells, _, excess in find_movers(stack, training):
             peaks[dwell, cells] = np.maximum(peaks[dwell, cells], excess)
     basis = basis * is_used
-    levelled = stack * gain
+    levelled = stack if np.all(gain == 1) else scaled(stack, gain)
     return Homogeneous(levelled @ basis, levelled, is_white, gain, basis, kept, margin, peaks)
 
 

@@ -22,6 +22,8 @@ Combine = Callable[[Array, Array], Array]
 # Fewer rows make products too thin, however many columns there are.
 _MIN_BLOCK_ROWS = 4112
 _HELD_BYTES = 2**27
+# So few dot products take less time than BLAS needs to pack the factors of a matrix product.
+_MAX_DOTS = 49
 
 
 def rows_in_block(n_columns: int) -> int:
@@ -48,8 +50,13 @@ def centre(block: Array, mean: Array) -> Array:
 
 def sum_of_products(first: Array, second: Array) -> Array:
     """Return ``first @ second.mT``: the products of two blocks' columns, summed over the rows."""
+    if len(first) > 1:
+        return first @ second.mT
+    is_thin = first.shape[1] * second.shape[1] <= _MAX_DOTS and first.dtype.kind == "f"
+    if is_thin and first.strides[2] == second.strides[2] == first.itemsize:
+        return np.vecdot(first[:, :, None], second)
     # matmul keeps Python's lock while it works if its result is small, and dot does not.
-    return np.dot(first[0], second[0].T)[None] if len(first) == 1 else first @ second.mT
+    return np.dot(first[0], second[0].T)[None]
 
 
 def fold_blocks(
@@ -73,6 +80,7 @@ class WhitenedRows:
     batch : ndarray of shape (n_dwells, n_rows, n_columns)
     mean : ndarray of shape (n_dwells, n_columns, 1)
     matrix : ndarray of shape (n_dwells, rank, n_columns)
+        In single precision, it has the rows rounded as soon as they are centred.
     single : bool
         Round to single precision, which is safe once the rows are white.
     reused : bool
@@ -98,7 +106,7 @@ class WhitenedRows:
         self.n_jobs = n_jobs
         # Blanked rows are zero, and count in no mean.
         self.n_live: Array = np.full((self.n_dwells, 1, 1), float(self.n_rows))
-        self._shift, self._matrix = matrix @ mean, matrix
+        self._mean, self._shift, self._matrix = mean, matrix @ mean, matrix
         self._blocks, self._is_held = row_blocks(batch), False
         fits = self.n_dwells * self.n_rows * self.rank * self.dtype.itemsize <= _HELD_BYTES
         if len(self._blocks) == 1 or (reused and fits):
@@ -107,6 +115,9 @@ class WhitenedRows:
     def _whiten(self, block: Array) -> Array:
         if self._is_held:
             return block
+        if self._matrix.dtype == np.float32:
+            rounded = np.empty_like(block, np.float32)
+            return self._matrix @ np.subtract(block, self._mean, out=rounded)
         Z = self._matrix @ block
         Z -= self._shift
         return Z.astype(self.dtype, copy=False)
@@ -131,6 +142,11 @@ class WhitenedRows:
     def first_block(self) -> Array:
         """Return the first few thousand rows, as ``(n_dwells, rank, n_block)``."""
         return self._whiten(self._blocks[0])
+
+    def sample(self, count: int) -> Array:
+        """Return about so many rows, evenly spaced over the first block."""
+        first = self._blocks[0]
+        return self._whiten(first[..., :: ceil(first.shape[2] / count)])
 
     def fold(self, function: Callable[[Array], Any], combine: Combine = add) -> Any:
         """Combine ``function(Z)`` over whitened blocks ``(n_dwells, rank, n_block)``."""

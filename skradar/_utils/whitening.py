@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skradar._utils.factorisations import eigh
 from skradar._utils.row_blocks import centre, fold_blocks, row_blocks, sum_of_products
 from skradar._utils.validation import Array
 
@@ -38,12 +39,12 @@ def fit_whitening(batch: Array, max_rank: int, n_jobs: int | None) -> Whitening:
         return _from_rows(batch, max_rank, rounding, n_jobs)
     with np.errstate(all="ignore"):  # Dwells that overflow are done again below.
         mean, covariance = _mean_and_covariance(batch, n_jobs)
-        covariance[~(np.abs(covariance).max(axis=(1, 2)) < _HUGE)] = 0
         variances, matrix, inverse = _factorise(covariance, max_rank, n_rows)
+        variances.sort()
         noise = rounding**2 * np.vecdot(mean[..., 0], mean[..., 0]).real
-        accurate = variances.min(axis=1) > variances.max(axis=1) / _MAX_SPREAD + noise + _TINY
-        whitening = Whitening(mean, matrix, inverse, np.full(n_dwells, max_rank))
-    if accurate.all():
+        accurate = variances[:, 0] > variances[:, -1] / _MAX_SPREAD + noise + _TINY
+    whitening = Whitening(mean, matrix, inverse, np.array([max_rank] * n_dwells))
+    if np.count_nonzero(accurate) == n_dwells:
         return whitening
     redone = _from_rows(batch[~accurate] if accurate.any() else batch, max_rank, rounding, n_jobs)
     for field, values in zip(whitening, redone, strict=True):
@@ -55,9 +56,10 @@ def _factorise(covariance: Array, max_rank: int, n_rows: int) -> tuple[Array, Ar
     """Return the variances that whitening divides by, its matrix and the inverse."""
     size = covariance.shape[1]
     total = covariance.trace(axis1=1, axis2=2).real[:, None, None]
+    np.copyto(covariance, 0, where=~(total < _HUGE))
     shares = (covariance / total).reshape(len(covariance), -1)
-    is_flat = size * np.vecdot(shares, shares).real < 1.02 + 1.5 * size / n_rows
-    if max_rank < size or not is_flat.any():
+    is_flat = np.vecdot(shares, shares).real < 1.02 / size + 1.5 / n_rows
+    if max_rank < size or not np.count_nonzero(is_flat):
         return _principal(covariance, max_rank)
     # A triangular factor costs a third as much. The ridge lets a singular matrix through.
     root = np.linalg.cholesky((covariance + 1e-14 * total * np.eye(size))[is_flat])
@@ -71,8 +73,8 @@ def _factorise(covariance: Array, max_rank: int, n_rows: int) -> tuple[Array, Ar
 
 
 def _principal(covariance: Array, max_rank: int) -> tuple[Array, Array, Array]:
-    variances, axes = np.linalg.eigh(covariance)
-    variances, axes = variances[:, ::-1][:, :max_rank], axes[..., ::-1][..., :max_rank]
+    variances, axes = eigh(covariance)
+    variances, axes = variances[:, : -max_rank - 1 : -1], axes[..., : -max_rank - 1 : -1]
     return variances, *_matrix_and_inverse(axes, np.sqrt(variances))
 
 
@@ -82,6 +84,9 @@ def _mean_and_covariance(batch: Array, n_jobs: int | None) -> tuple[Array, Array
     blocks = row_blocks(batch)
     ones = np.ones((1, 1, blocks[0].shape[2]))
     guess = blocks[0] @ ones.mT / ones.size
+    if len(blocks) == 1:
+        rows = centre(blocks[0], guess)
+        return guess, sum_of_products(rows, rows.conj()) / n_rows
 
     def moments(block: Array) -> Array:
         with np.errstate(all="ignore"):  # Worker threads do not inherit the caller's state.

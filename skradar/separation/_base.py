@@ -37,7 +37,7 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
     """The base of PPSA and its relatives, which differ only in their solver."""
 
     n_components: int | None
-    tol: float
+    tol: float | str
     max_iter: int
     whitening_rank: int | None
     adapt: bool | str
@@ -50,7 +50,7 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
     mean_: Array
 
     @abstractmethod
-    def _method(self, tol: float, max_iter: int) -> Method:
+    def _method(self, max_iter: int) -> Method:
         """Validate the solver's own parameters, and return it."""
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
@@ -144,8 +144,7 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _make_plan(self, data: Array) -> Plan:
         check_option("adapt", self.adapt, ("auto", True, False))
-        tol = check_real("tol", self.tol, 0.0, 1.0)
-        method = self._method(tol, check_integer("max_iter", self.max_iter))
+        method = self._method(check_integer("max_iter", self.max_iter))
         rate = self.ghost_rate
         if rate is not None:
             rate = check_real("ghost_rate", rate, 0.0, 1.0, strict=True)

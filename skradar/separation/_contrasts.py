@@ -68,7 +68,7 @@ class TensorField:
     def _images(self, directions: Array) -> Array:
         directions = directions.astype(self._tensor.dtype, copy=False)
         slices = (directions @ self._unfolded).reshape(*directions.shape, self._tensor.shape[1])
-        return (slices @ directions[..., None])[..., 0].astype(np.float64, copy=False)
+        return np.matvec(slices, directions).astype(np.float64, copy=False)
 
     def values(self, directions: Array) -> Array:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""

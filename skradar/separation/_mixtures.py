@@ -1,13 +1,21 @@
 """From whitened rows to filters, by a solver alone: all that a plain mixture needs."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from skradar._utils.factorisations import solve_linear
 from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening
-from skradar.separation._contrasts import SKEWNESS, Field, RowField, TensorField, choose_contrast
+from skradar.separation._contrasts import (
+    SKEWNESS,
+    Field,
+    RowField,
+    TensorField,
+    choose_contrast,
+)
 from skradar.separation._guard import (
     Guard,
     complete_basis,
@@ -15,10 +23,12 @@ from skradar.separation._guard import (
     make_guard,
     seeds_at_rows,
 )
+from skradar.separation._sampling_error import sampling_tolerances
 from skradar.separation._solvers import (
     ALGORITHMS,
     Method,
     Solution,
+    find_anchors,
     random_starts,
     slice_starts,
     solve,
@@ -28,8 +38,14 @@ from skradar.separation._tensor import packed_moments, unpack
 Results = dict[str, Array]
 
 _MAX_TENSOR_RANK = 96
+# From this rank, the tensor costs more than the four or so passes that follow a good start.
+_MIN_PILOT_RANK = 44
+_PILOT_ROWS_PER_DIMENSION, _MIN_PILOT_STRIDE = 80, 4
+_PILOT = Method("anchored", tol=1e-3, max_iter=20)
 # Single precision halves the products' cost, which pays once they dominate.
 _MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**14, 1e-5
+# The most that whitening in single precision may magnify a column, and its rounding error.
+_MAX_SINGLE_GAIN = 100
 
 
 class Plan(NamedTuple):
@@ -47,18 +63,60 @@ def fit_mixtures(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | N
     """Keep every direction that the method finds."""
     n_rows, rank, method = batch.shape[1], whitening.matrix.shape[1], plan.method
     is_complex = whitening.matrix.dtype.kind == "c"
-    reused = not _has_tensor(n_rows, rank, is_complex, method)
-    rows, guard = whiten_rows(batch, whitening, method, n_jobs, reused=reused), None
-    if plan.ghost_rate is not None and n_rows > rank + 1 and method.name not in ALGORITHMS:
-        # Deflation may cycle for ever among Gaussian directions, unless told what chance gives.
-        guard = make_guard(n_rows, rank, method.order, is_complex, plan.ghost_rate)
-    solution, field = run_method(rows, method, guard)
-    found = as_results(solution, np.ones_like(solution.exact))
+    if method.name == "anchored" and not is_complex:
+        solution = _find_eigenvectors(batch, whitening, method, n_jobs)
+    else:
+        reused = not _has_tensor(n_rows, rank, is_complex, method)
+        rows, guard = whiten_rows(batch, whitening, method, n_jobs, reused=reused), None
+        if plan.ghost_rate is not None and n_rows > rank + 1 and method.name not in ALGORITHMS:
+            # Deflation may cycle for ever among Gaussian directions, unless told what chance gives.
+            guard = make_guard(n_rows, rank, method.order, is_complex, plan.ghost_rate)
+        solution, field = run_method(rows, method, guard)
+    found = as_results(solution, solution.exact | True)
     if method.name not in ALGORITHMS:  # Deflation saw only the contrast that was left.
         found = reorder(found, -np.abs(found["contrast"]), plan.n_outputs)
         found["contrast"] = field.values(found["directions"])[..., 0]
     found = reorder(found, -np.abs(found["contrast"]), plan.n_outputs)
     return as_filters(found, whitening, plan)
+
+
+def _find_eigenvectors(
+    batch: Array, whitening: Whitening, method: Method, n_jobs: int | None
+) -> Solution:
+    """Run the anchored method on real mixtures, by whichever of the rows and the tensor is quicker.
+
+    A tall, wide dwell starts from the anchors of every few rows. If those are slow to settle, the
+    whole will take many steps too, and repay the tensor.
+    """
+    n_dwells, rank, n_rows = *whitening.matrix.shape[:2], batch.shape[1]
+    starts, has_tensor = None, _has_tensor(n_rows, rank, False, method)
+    if method.is_tol_a_floor:
+        whitening = _rounded(whitening, n_rows)
+    stride = n_rows // (_PILOT_ROWS_PER_DIMENSION * rank)
+    if rank >= _MIN_PILOT_RANK and stride >= _MIN_PILOT_STRIDE:
+        few = whiten_rows(batch[:, ::stride], whitening, method, n_jobs, reused=True)
+        field = _make_field(few, method, has_tensor=False)
+        starts = slice_starts(field, (n_dwells, rank), method)
+        pilot = find_anchors(field, starts, _PILOT, None, is_rough=True)
+        starts, has_tensor = pilot.directions, has_tensor and not pilot.converged.all()
+    rows = whiten_rows(batch, whitening, method, n_jobs, reused=not has_tensor)
+    field = _make_field(rows, method, has_tensor=has_tensor)
+    if starts is None:
+        starts = slice_starts(field, (n_dwells, rank), method)
+    tolerances = partial(sampling_tolerances, rows, method.tol) if method.is_tol_a_floor else None
+    return solve(field, starts, method, tolerances=tolerances)
+
+
+def _rounded(whitening: Whitening, n_rows: int) -> Whitening:
+    """Return the whitening in single precision, if that pays and the columns hardly cancel."""
+    rank = whitening.matrix.shape[1]
+    if rank < 2 * _MIN_SINGLE_RANK or n_rows * rank < _MIN_SINGLE_VALUES:
+        return whitening
+    spreads = np.abs(whitening.inverse).max(axis=2)[:, None]
+    is_in_range = 1e-20 < spreads.min() <= spreads.max() < 1e20
+    if is_in_range and np.abs(whitening.matrix * spreads).max() < _MAX_SINGLE_GAIN:
+        return whitening._replace(matrix=whitening.matrix.astype(np.float32))
+    return whitening
 
 
 def whiten_rows(
@@ -72,19 +130,23 @@ def whiten_rows(
 
 def _has_tensor(n_rows: int, rank: int, is_complex: bool, method: Method) -> bool:
     """Say whether building the coskewness tensor costs less than passing over the rows."""
-    return method.order == 3 and not is_complex and rank <= _MAX_TENSOR_RANK and n_rows >= rank**2
+    is_tall = n_rows >= rank**2 * max(1, rank / 50)
+    return method.order == 3 and not is_complex and rank <= _MAX_TENSOR_RANK and is_tall
+
+
+def _make_field(rows: WhitenedRows, method: Method, *, has_tensor: bool) -> Field:
+    if has_tensor:
+        packed = rows.mean(packed_moments).astype(rows.dtype, copy=False)
+        return TensorField(unpack(packed, rows.rank), rows.n_jobs)
+    return RowField(rows, choose_contrast(method.order, rows.is_complex))
 
 
 def run_method(
     rows: WhitenedRows, method: Method, guard: Guard | None, starts: Array | None = None
 ) -> tuple[Solution, Field]:
     """Run the method, by default from a full set of its own starts."""
-    field: Field
-    if _has_tensor(rows.n_rows, rows.rank, rows.is_complex, method) and starts is None:
-        packed = rows.mean(packed_moments).astype(rows.dtype, copy=False)
-        field = TensorField(unpack(packed, rows.rank), rows.n_jobs)
-    else:
-        field = RowField(rows, choose_contrast(method.order, rows.is_complex))
+    has_tensor = starts is None and _has_tensor(rows.n_rows, rows.rank, rows.is_complex, method)
+    field = _make_field(rows, method, has_tensor=has_tensor)
     shape = (rows.n_dwells, rows.rank)
     if starts is not None:
         pass
@@ -126,5 +188,5 @@ def as_filters(found: Results, whitening: Whitening, plan: Plan) -> Results:
     if "mixing" in plan.wanted:
         # The least-squares inverse. The ridge serves directions that are repeated.
         gram = directions @ directions.conj().mT + 1e-14 * np.eye(plan.n_outputs)
-        found["mixing"] = whitening.inverse @ np.linalg.solve(gram, directions).conj().mT
+        found["mixing"] = whitening.inverse @ solve_linear(gram, directions).conj().mT
     return found

@@ -1,6 +1,6 @@
 """Parallel principal skewness analysis."""
 
-from skradar._utils.validation import check_option
+from skradar._utils.validation import check_option, check_real
 from skradar.separation._base import Separator
 from skradar.separation._solvers import ALGORITHMS, Method
 
@@ -19,8 +19,12 @@ class PPSA(Separator):
     ----------
     n_components : int, default=None
         The number of outputs. None gives one for each whitened dimension.
-    tol : float, default=1e-4
+    tol : float or "auto", default="auto"
         The angle in radians between a direction and its fixed-point image at which it stops.
+        "auto" is 1e-4, except for the anchored algorithm on a plain, real mixture. There it is
+        at most a tenth of each direction's standard error, within 1e-4 to 0.005. An anchor is
+        kept where that error is above 0.1 and explains its angle, since it is then the better
+        estimate of the source. Give a number to seek every eigenvector.
     max_iter : int, default=1000
         The most steps that a direction takes.
     algorithm : {"anchored", "orthogonal", "paper"}, default="anchored"
@@ -96,7 +100,7 @@ class PPSA(Separator):
         self,
         n_components: int | None = None,
         *,
-        tol: float = 1e-4,
+        tol: float | str = "auto",
         max_iter: int = 1000,
         algorithm: str = "anchored",
         whitening_rank: int | None = None,
@@ -115,6 +119,9 @@ class PPSA(Separator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _method(self, tol: float, max_iter: int) -> Method:
+    def _method(self, max_iter: int) -> Method:
         check_option("algorithm", self.algorithm, ALGORITHMS)
-        return Method(self.algorithm, tol, max_iter)
+        if isinstance(self.tol, str):
+            check_option("tol", self.tol, ["auto"])
+            return Method(self.algorithm, 1e-4, max_iter, is_tol_a_floor=True)
+        return Method(self.algorithm, check_real("tol", self.tol, 0.0, 1.0), max_iter)

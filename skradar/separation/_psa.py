@@ -31,7 +31,8 @@ class _Deflation(Separator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _method(self, tol: float, max_iter: int) -> Method:
+    def _method(self, max_iter: int) -> Method:
+        tol = check_real("tol", self.tol, 0.0, 1.0)
         return Method("psa", tol, max_iter, seed=draw_seed(self.random_state))
 
 
@@ -191,8 +192,8 @@ class NPSA(_Deflation):
     array([2., 2.])
     """
 
-    def _method(self, tol: float, max_iter: int) -> Method:
-        return super()._method(tol, max_iter)._replace(name="npsa")
+    def _method(self, max_iter: int) -> Method:
+        return super()._method(max_iter)._replace(name="npsa")
 
 
 class MPSA(_Deflation):
@@ -300,9 +301,9 @@ class MPSA(_Deflation):
         )
         self.momentum = momentum
 
-    def _method(self, tol: float, max_iter: int) -> Method:
+    def _method(self, max_iter: int) -> Method:
         momentum = check_real("momentum", self.momentum, 0.0, 0.99)
-        return super()._method(tol, max_iter)._replace(momentum=momentum)
+        return super()._method(max_iter)._replace(momentum=momentum)
 
 
 class PKA(_Deflation):
@@ -384,5 +385,5 @@ class PKA(_Deflation):
     array([ 3., -1.])
     """
 
-    def _method(self, tol: float, max_iter: int) -> Method:
-        return super()._method(tol, max_iter)._replace(order=4)
+    def _method(self, max_iter: int) -> Method:
+        return super()._method(max_iter)._replace(order=4)

@@ -5,10 +5,12 @@ direction are ``(n_dwells, n_directions, 1)``. Whatever has converged is frozen,
 result does not depend on the others in its batch.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from skradar._utils.factorisations import eigh, polar_factor, solve_linear
 from skradar._utils.validation import Array, Seed, make_generator
 from skradar.separation._contrasts import MAGNITUDE, Field, inner
 from skradar.separation._guard import Guard
@@ -25,7 +27,13 @@ _DEFLATION_PATIENCE = 40
 _FIRST_STRIDE, _MAX_STRIDE = 0.9, 20.0
 _MAX_TURN = 0.25  # radians in one step
 _WIDE = 16  # Directions enough for arithmetic to outweigh the cost of a call.
-_EXACT_POLAR_STEPS = 2
+# The last turn, in radians, of an anchor that is plainly at a source. Its climb does the rest.
+_SETTLED_TURN = 0.04
+_ALIGNED_COSINE = 0.85
+
+# From anchors, their contrasts and the squares of their angles to their images, to the square of
+# the angle at which each climb may stop, and which are worth making.
+Tolerances = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
 class Method(NamedTuple):
@@ -37,6 +45,7 @@ class Method(NamedTuple):
     order: int = 3
     momentum: float = 0.0
     seed: int = 0
+    is_tol_a_floor: bool = False  # Whether a mixture's sampling error may raise it.
 
 
 class Solution(NamedTuple):
@@ -49,16 +58,33 @@ class Solution(NamedTuple):
     converged: Array  # (n_dwells,)
 
 
-def solve(field: Field, starts: Array, method: Method, guard: Guard | None = None) -> Solution:
+class Anchors(NamedTuple):
+    """Orthonormal directions, and the points close to them at which the field was last taken."""
+
+    directions: Array
+    points: Array
+    images: Array
+    n_iter: Array
+    converged: Array
+
+
+def solve(
+    field: Field,
+    starts: Array,
+    method: Method,
+    guard: Guard | None = None,
+    tolerances: Tolerances | None = None,
+) -> Solution:
     """Run a method from orthonormal starts. It does not wait for what the guard would reject."""
     if method.name not in ALGORITHMS:
         return _deflate(field, starts, method, guard)
     if method.name == "paper":
         return _iterate_freely(field, starts, method)
-    if method.name == "orthogonal":
-        anchors, _, n_iter, converged = _anchor(field, starts, method.tol**2 / 2, method, guard)
-        return Solution(anchors, *_examine(field, anchors, method.tol), n_iter, converged)
-    return _anchor_and_release(field, starts, method, guard)
+    anchors = find_anchors(field, starts, method, guard, is_rough=tolerances is not None)
+    if method.name == "anchored":
+        return _release(field, anchors, method, guard, tolerances)
+    values, exact = _examine(field, anchors.directions, method.tol)
+    return Solution(anchors.directions, values, exact, anchors.n_iter, anchors.converged)
 
 
 def slice_starts(field: Field, shape: tuple[int, int], method: Method) -> Array:
@@ -71,7 +97,7 @@ def slice_starts(field: Field, shape: tuple[int, int], method: Method) -> Array:
         vector = np.broadcast_to(np.eye(1, shape[1]), (shape[0], 1, shape[1]))
     else:
         vector = field.trace()
-    return np.linalg.eigh(field.slice_along(vector))[1].mT
+    return eigh(field.slice_along(vector))[1].mT
 
 
 def draw_seed(random_state: Seed) -> int:
@@ -102,35 +128,38 @@ def _examine(field: Field, directions: Array, tol: float) -> tuple[Array, Array]
     return values, inner(tangents, tangents) <= tol**2
 
 
-def _anchor(
-    field: Field, anchors: Array, slack: float, method: Method, guard: Guard | None
-) -> tuple[Array, Array, Array, Array]:
+def find_anchors(
+    field: Field, anchors: Array, method: Method, guard: Guard | None, *, is_rough: bool
+) -> Anchors:
     """Maximise the sum of squared contrasts over orthonormal directions.
 
-    It stops when no direction turns by more than ``1 - cos = slack``, and returns the
-    directions, their contrasts before the last step, the steps taken and what converged.
+    Of many directions, those that have hardly turned keep their images, which near a source
+    change far less than they do.
     """
-    n_dwells = len(anchors)
-    running = np.ones(n_dwells, bool)
-    n_iter = np.zeros(n_dwells, int)
-    most_kept, last_gain = np.zeros((2, n_dwells), int)
-    values = np.zeros((*anchors.shape[:2], 1))
+    n_dwells, count, _ = anchors.shape
+    least = 2 * method.tol if method.name == "anchored" else method.tol**2
+    n_iter, most_kept, last_gain = np.zeros((3, n_dwells), int)
+    running = n_iter == 0
+    points, images = anchors, field(anchors)
     for step in range(1, method.max_iter + 1):
-        images = field(anchors)
-        latest = inner(anchors, images)
-        # The undamped step is Newton's on independent sources, but may cycle on others.
-        damping = 1e-12 if step <= _UNDAMPED_STEPS else 0.5 * latest**2 + 1e-12
-        turned = _nearest_orthonormal(images * latest + damping * anchors, anchors, step)
-        change = turned - anchors
-        moving = inner(change, change) > 2 * slack
         n_iter += running
-        if n_dwells == 1:
-            anchors, values = turned, latest
+        values = inner(anchors, images)
+        # The undamped step is Newton's on independent sources, but may cycle on others.
+        damping = 1e-12 if step <= _UNDAMPED_STEPS else 0.5 * values**2 + 1e-12
+        is_aligned = inner(images, images) * _ALIGNED_COSINE**2 < values * values
+        pulls = images * values + damping * anchors
+        is_orthonormal = step > 1  # A user's starts need not be.
+        if count < _WIDE or not is_orthonormal:
+            turned = polar_factor(pulls)
         else:
-            anchors = np.where(running[:, None, None], turned, anchors)
-            values = np.where(running[:, None, None], latest, values)
+            turned = _turn_in_pairs(anchors, pulls, is_aligned)
+        anchors = turned if n_dwells == 1 else np.where(running[:, None, None], turned, anchors)
+        change = anchors - points
+        # Steps are short at a saddle too, but there the image points elsewhere.
+        limits = np.where(is_aligned, _SETTLED_TURN**2, least) if is_rough else least
+        moving = inner(change, change) > limits
         if guard is not None and step >= _ANCHOR_PATIENCE // 2:
-            kept = guard.keeps(latest)
+            kept = guard.keeps(values)
             n_kept = kept.sum(axis=(1, 2))
             last_gain[n_kept > most_kept] = step
             most_kept = np.maximum(most_kept, n_kept)
@@ -138,43 +167,57 @@ def _anchor(
         running &= np.logical_or.reduce(moving, axis=(1, 2))
         if not np.count_nonzero(running):
             break
-    return anchors, values, n_iter, ~running
+        moving = running[:, None, None] & moving if count >= _WIDE else running[:, None, None]
+        points = np.where(moving, anchors, points)
+        images = _refresh(field, points, images, moving)
+    return Anchors(anchors, points, images, n_iter, ~running)
 
 
-def _nearest_orthonormal(pulls: Array, anchors: Array, step: int) -> Array:
-    """Return the polar factor of ``pulls``, which lie near multiples of the anchors.
+def _turn_in_pairs(anchors: Array, pulls: Array, is_aligned: Array) -> Array:
+    """Stand in for the polar factor of many pulls, whose SVD would dominate the step.
 
-    For many directions an SVD would dominate the step. Past the first steps, the rotation that
-    each pair would take by itself has the same fixed points, and needs one linear solve.
+    The rotation that each pair would take by itself has the same fixed points, and needs one
+    linear solve. It is slow to untangle anchors far from their pulls, so these get the SVD.
     """
     _, count, rank = anchors.shape
-    if count < rank or count < _WIDE // 2 or step <= _EXACT_POLAR_STEPS:
-        left, _, right = np.linalg.svd(pulls, full_matrices=False)
-        return left @ right
+    if count < rank or not np.count_nonzero(is_aligned):
+        return polar_factor(pulls)
     overlaps = pulls @ anchors.conj().mT
-    torques = overlaps - overlaps.conj().mT
+    torques = (overlaps - overlaps.conj().mT) * (is_aligned | is_aligned.mT)
     weights = overlaps.diagonal(axis1=1, axis2=2).real[:, None]
-    half = torques / (2 * np.sqrt((weights + weights.mT) ** 2 + np.abs(torques) ** 2))
-    return np.linalg.solve(np.eye(count) - half, anchors + half @ anchors)  # Cayley's transform
+    half = torques / np.sqrt((weights + weights.mT) ** 2 + np.abs(torques) ** 2) / 2
+    turned = 2 * solve_linear(np.eye(count) - half, anchors) - anchors  # Cayley's transform
+    for own, pull, tangled in zip(turned, pulls, ~is_aligned[..., 0], strict=True):
+        if np.count_nonzero(tangled) > 1:
+            span = own[tangled]
+            own[tangled] = polar_factor(pull[None, tangled] @ span.conj().T)[0] @ span
+    return turned
 
 
-def _anchor_and_release(
-    field: Field, starts: Array, method: Method, guard: Guard | None
+def _release(
+    field: Field,
+    anchors: Anchors,
+    method: Method,
+    guard: Guard | None,
+    tolerances: Tolerances | None,
 ) -> Solution:
-    """Find one orthogonal anchor per source, then let each climb to its own eigenvector.
+    """Let each anchor climb to its own eigenvector.
 
     A direction that strays from its anchor is on its way to another source's maximum, so the
     anchor is returned in its place.
     """
-    anchors, values, n_iter, converged = _anchor(field, starts, method.tol, method, guard)
-    climbing = np.ones(values.shape, bool) if guard is None else guard.keeps(values)
-    directions, images = anchors, field(anchors)
+    homes, directions, images, n_iter, converged = anchors
     values, tangents = _uphill(directions, images)
-    anchor_values, slopes, is_near = values, inner(tangents, tangents), climbing.copy()
+    slopes = inner(tangents, tangents)
+    limits, is_near = method.tol**2, slopes >= 0
+    if tolerances is not None:
+        limits, is_near = tolerances(directions, values, slopes)
+    if guard is not None:
+        is_near = guard.keeps(values)
     strides, steps = np.array(_FIRST_STRIDE), np.zeros(values.shape, int)
-    least_left = method.max_iter - n_iter.max()
+    least_left = method.max_iter - max(n_iter.tolist())
     for step in range(method.max_iter):
-        climbing = is_near & (slopes > method.tol**2)
+        climbing = is_near & (slopes > limits)
         if step >= least_left:
             converged &= ~climbing.any(axis=(1, 2)) | (n_iter + step < method.max_iter)
             climbing &= converged[:, None, None]
@@ -184,7 +227,7 @@ def _anchor_and_release(
         strides = np.minimum(strides, _MAX_TURN / np.sqrt(slopes + _TINY)) * climbing
         directions = directions + strides * tangents
         directions /= np.sqrt(inner(directions, directions))
-        is_near &= inner(directions, anchors) > _MIN_ANCHOR_COSINE
+        is_near &= inner(directions, homes) > _MIN_ANCHOR_COSINE
         images = _refresh(field, directions, images, climbing)
         previous = tangents
         values, tangents = _uphill(directions, images)
@@ -193,11 +236,10 @@ def _anchor_and_release(
         curvature = slopes - inner(previous, tangents)
         strides = travelled / np.maximum(curvature, travelled / _MAX_STRIDE + _TINY)
         slopes = inner(tangents, tangents)
-    exact = is_near & (slopes <= method.tol**2)
-    directions, values = (
-        np.where(exact, directions, anchors),
-        np.where(exact, values, anchor_values),
-    )
+    exact = is_near & (slopes <= limits)
+    if np.count_nonzero(exact) < exact.size:
+        directions = np.where(exact, directions, homes)
+        values = inner(directions, _refresh(field, directions, images, ~exact))
     return Solution(directions, values, exact, n_iter + steps.max(axis=(1, 2)), converged)
 
 
@@ -205,9 +247,9 @@ def _refresh(field: Field, directions: Array, images: Array, wanted: Array) -> A
     """Return the images, skipping the directions that no dwell wants when there are many."""
     if directions.shape[1] < _WIDE:
         return field(directions)
-    busy = wanted.any(axis=(0, 2))
-    if busy.any():
-        images[:, busy] = field(directions[:, busy])
+    busy = np.logical_or.reduce(wanted, axis=(0, 2)).nonzero()[0]
+    if len(busy):
+        images[:, busy] = field(directions.take(busy, axis=1))
     return images
 
 

@@ -1,9 +1,7 @@
 """The coskewness tensor, accumulated over its distinct entries only."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import permutations
-from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +15,15 @@ _MAX_COLUMNS = 400
 _MIDDLE_INDICES = 4
 
 
-def _factors(size: int) -> Iterator[tuple[slice, slice, slice]]:
-    """Yield index ranges (middle, fewer, more) whose products cover every i <= j <= k."""
-    for middle in block_slices(size, _MIDDLE_INDICES):
+@lru_cache(maxsize=8)
+def _factors(size: int) -> list[tuple[slice, slice, slice]]:
+    """Return index ranges (middle, fewer, more) whose products cover every i <= j <= k."""
+    factors = []
+    for middle in block_slices(size, _MIDDLE_INDICES if size >= 8 else 2):
         low, high = slice(0, middle.stop), slice(middle.start, size)
-        yield (middle, low, high) if middle.stop <= size - middle.start else (middle, high, low)
+        is_low_fewer = middle.stop <= size - middle.start
+        factors.append((middle, low, high) if is_low_fewer else (middle, high, low))
+    return factors
 
 
 def packed_moments(block: Array) -> Array:
@@ -33,18 +35,13 @@ def packed_moments(block: Array) -> Array:
     n_dwells, size, n_block = block.shape
     parts = []
     # One buffer serves all, since fresh memory costs as much as filling it.
-    buffer = np.empty(
-        (n_dwells, _MIDDLE_INDICES, size // 2 + _MIDDLE_INDICES, n_block), block.dtype
-    )
+    most = _MIDDLE_INDICES * min(size, size // 2 + _MIDDLE_INDICES)
+    buffer = np.empty((n_dwells, most, n_block), block.dtype)
     for middle, fewer, more in _factors(size):
         first, second = block[:, middle, None], block[:, None, fewer]
-        shape = (n_dwells, first.shape[1], second.shape[2], n_block)
-        pairs = np.multiply(first, second, out=buffer.ravel()[: prod(shape)].reshape(shape))
-        parts.append(
-            sum_of_products(pairs.reshape(n_dwells, -1, n_block), block[:, more]).reshape(
-                n_dwells, -1
-            )
-        )
+        pairs = buffer[:, : first.shape[1] * second.shape[2]]
+        np.multiply(first, second, out=pairs.reshape(n_dwells, first.shape[1], -1, n_block))
+        parts.append(sum_of_products(pairs, block[:, more]).reshape(n_dwells, -1))
     return np.concatenate(parts, axis=1, dtype=np.float64)[:, None]
 
 

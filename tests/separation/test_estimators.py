@@ -224,6 +224,8 @@ def test_verbose_counts_on_standard_error(capsys):
         (PPSA(2), np.outer(np.arange(9), [1, 2]), "rank 1"),
         (PPSA(0), np.eye(9, 2), "n_components"),
         (PPSA(tol=-1), np.eye(9, 2), "tol"),
+        (PPSA(tol="fine"), np.eye(9, 2), "tol"),
+        (PSA(tol="auto"), np.eye(9, 2), "tol"),
         (PPSA(max_iter=0), np.eye(9, 2), "max_iter"),
         (PPSA(algorithm="fast"), np.eye(9, 2), "algorithm"),
         (PPSA(adapt="yes"), np.eye(9, 2), "adapt"),

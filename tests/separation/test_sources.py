@@ -76,21 +76,70 @@ def test_the_orthogonal_stage_agrees_with_fastica_on_skewness(mix):
 
 
 # The shapes take the tensor and the rows, each in double and in single precision.
-@pytest.mark.parametrize("shape", [(3000, 5), (9000, 16), (380, 20), (1500, 40)])
-def test_exact_marks_the_eigenvectors_of_the_brute_force_tensor(mix, shape):
-    X = mix(*shape)[2]
-    ppsa = PPSA()
+# The last starts from a subsample.
+SHAPES = [(3000, 5), (9000, 16), (380, 20), (1500, 40), (16_000, 44)]
+
+
+def brute_force(ppsa, X):
+    """Fit, and return the outputs, their whitened directions, and the sines to their images."""
     outputs = ppsa.fit_transform(X)
     Z = (X - ppsa.mean_) @ ppsa.whitening_.T
     vectors, images = Z.T @ outputs / len(X), Z.T @ outputs**2 / len(X)
     sines = np.linalg.norm(images - skew(outputs) * vectors, axis=0) / np.linalg.norm(
         images, axis=0
     )
+    return outputs, vectors, sines
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_exact_marks_the_eigenvectors_of_the_brute_force_tensor(mix, shape):
+    ppsa = PPSA(tol=1e-4)
+    outputs, vectors, sines = brute_force(ppsa, mix(*shape)[2])
     assert_array_equal(ppsa.exact_, sines < 1.1 * ppsa.tol)
     assert ppsa.exact_.any()
     assert_allclose(ppsa.contrast_, skew(outputs), atol=1e-5)
     assert (np.diff(ppsa.contrast_) <= 0).all()
     assert np.triu(np.abs(vectors.T @ vectors), 1).max() < 0.96
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_automatic_tolerance_follows_the_standard_error(mix, shape):
+    ppsa = PPSA()
+    outputs, _, sines = brute_force(ppsa, mix(*shape)[2])
+    errors = np.sqrt(2 * (shape[1] - 1) / shape[0]) / skew(outputs)
+    assert (sines < 1.1 * np.minimum(errors / 10, 0.005))[ppsa.exact_].all()
+    assert ppsa.exact_[errors < 0.09].all()
+    assert_allclose(ppsa.contrast_, skew(outputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(400, 4), (1000, 20), (16_000, 44)])
+@pytest.mark.parametrize("kind", ["independent", "shares", "on and off"])
+def test_the_automatic_tolerance_separates_as_well_as_a_fine_one(rng, kind, shape):
+    errors = np.zeros(2)
+    for _ in range(1 + 20_000 // shape[0]):
+        sources = {
+            "independent": lambda: rng.gamma(4 / np.linspace(0.5, 2, shape[1]) ** 2, size=shape),
+            "shares": lambda: rng.dirichlet([0.5] * shape[1] + [2.0], shape[0])[:, :-1],
+            "on and off": lambda: (rng.random(shape) < 0.2) + 1e-3 * rng.normal(size=shape),
+        }[kind]()
+        X = sources @ rng.normal(size=(shape[1],) * 2)
+        for index, tol in enumerate(["auto", 1e-5]):
+            outputs = PPSA(tol=tol, ghost_rate=None).fit_transform(X)
+            errors[index] += np.sum(1 - matched_correlation(sources, outputs) ** 2)
+    assert errors[0] < 1.02 * errors[1]
+
+
+@pytest.mark.parametrize("change", [1e-30, 1e30, np.geomspace(1, 1e5, 44), "cancelling"])
+def test_a_wide_mixture_is_rounded_only_where_that_is_harmless(mix, change):
+    X = mix(16_000, 44)[2]
+    changed = X + 1e3 * X[:, :1] + 1e6 if isinstance(change, str) else X * change
+    assert_allclose(PPSA().fit_transform(changed), PPSA().fit_transform(X), atol=0.002)
+
+
+def test_a_wide_mixture_with_gaussian_directions_gives_up_its_sources(rng):
+    sources = rng.exponential(size=(16_000, 20))
+    X = np.c_[sources, rng.normal(size=(16_000, 24))] @ rng.normal(size=(44, 44))
+    assert matched_correlation(sources, PPSA(20).fit_transform(X)).min() > 0.99
 
 
 def test_fewer_components_are_the_strongest_of_all(mix):

@@ -1,0 +1,44 @@
+"""NumPy's factorisations of stacks of matrices, without its overhead on one small, real matrix.
+
+There the wrapper takes as long as LAPACK does. Larger matrices stay with NumPy, because SciPy's
+BLAS has threads of its own, which would compete with NumPy's.
+"""
+
+import numpy as np
+from scipy.linalg.lapack import dgesdd, dgesv, dsyevd
+
+from skradar._utils.validation import Array
+
+_MAX_SMALL_VALUES = 24**2
+
+
+def _is_small(matrices: Array) -> bool:
+    return len(matrices) == 1 and matrices.size <= _MAX_SMALL_VALUES and matrices.dtype.char == "d"
+
+
+def eigh(matrices: Array) -> tuple[Array, Array]:
+    """Return the ascending eigenvalues of Hermitian matrices, and their eigenvectors in columns."""
+    if _is_small(matrices):
+        values, vectors, has_failed = dsyevd(matrices[0], lower=1)
+        if not has_failed:
+            return values[None], vectors[None]
+    return np.linalg.eigh(matrices)
+
+
+def polar_factor(matrices: Array) -> Array:
+    """Return the nearest matrices with orthonormal rows."""
+    if _is_small(matrices):
+        left, _, right, has_failed = dgesdd(matrices[0], full_matrices=0)
+        if not has_failed:
+            return np.dot(left, right)[None]
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    return left @ right
+
+
+def solve_linear(matrices: Array, right_sides: Array) -> Array:
+    """Return ``inv(matrices) @ right_sides``, for two stacks of one length and type."""
+    if _is_small(matrices):
+        _, _, solution, has_failed = dgesv(matrices[0], right_sides[0])
+        if not has_failed:
+            return solution[None]
+    return np.linalg.solve(matrices, right_sides)

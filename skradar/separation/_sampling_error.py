@@ -1,0 +1,33 @@
+"""How far the rows of a real mixture determine an eigenvector, and so how closely to seek it."""
+
+import numpy as np
+
+from skradar._utils.row_blocks import WhitenedRows
+from skradar._utils.validation import Array
+from skradar.separation._contrasts import inner
+
+_SAMPLED_ROWS = 256
+# Stopping at this share of the standard error adds at most 1% to its variance.
+_SHARE_OF_ERROR, _MAX_TOL = 0.1, 0.005
+# Past this standard error a climb is slow, and mostly fits noise that the anchors average out.
+_VAGUE_ERROR = 0.1
+
+
+def sampling_tolerances(
+    rows: WhitenedRows, floor: float, anchors: Array, skewness: Array, slopes: Array
+) -> tuple[Array, Array]:
+    """Return the square of the angle at which each climb may stop, and which are worth making.
+
+    ``slopes`` are the squares of the angles from the anchors to their images. An eigenvector's
+    variance is about ``(rank - 1) * var(y^2 - skewness * y) / (n_rows * skewness^2)``, for its
+    output y. The ``var`` is 2 for a Gaussian y, and 0 for a source that is either on or off.
+    """
+    sample = rows.sample(_SAMPLED_ROWS)
+    outputs = anchors @ sample
+    residuals = outputs * (outputs - skewness) - 1
+    # Few rows measure a heavy tail badly, so they can only lower the estimate.
+    scatter = np.minimum(inner(residuals, residuals) / (2 * sample.shape[2]), 1)
+    variances = scatter * (2 * (rows.rank - 1) / rows.n_rows) / (skewness * skewness + 1e-100)
+    # A small scatter is mostly what the anchor lets in of other sources, which the climb removes.
+    limits = np.minimum(_SHARE_OF_ERROR**2 * variances * scatter**3, _MAX_TOL**2)
+    return np.maximum(limits, floor**2), (variances < _VAGUE_ERROR**2) | (slopes > 2 * variances)

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from multiprocessing import parent_process
 from typing import Any, NamedTuple
@@ -33,6 +33,8 @@ _TRIAL_SECONDS = 0.0003
 MIN_THREAD_SECONDS = 0.004
 # Threads are judged after this long, if ten times as much is still to do.
 WATCH_SECONDS = 0.02
+# Threads that keep so many cores busy take turns at the lock, and one alone is faster.
+_TAKING_TURNS = 0.9, 1.3
 # What processes cost: their start, a share of all work, and the copying of each task.
 START_SECONDS, PROCESS_SHARE, _BYTES_A_SECOND = 1.0, 0.03, 5e9
 
@@ -76,6 +78,7 @@ class Workers:
         except IndexError:
             self._threads = ThreadPoolExecutor(n_jobs, "skradar")
         self._processes: Processes | None = None
+        self._is_alone = False
         self._jobs: deque[_Job] = deque()
         self._longest_run, self._n_done, self._lost_seconds = _THREAD_RUN_TASKS, 0, 0.0
         # Workers start no processes of their own, and joblib's settings can rule them out.
@@ -113,6 +116,8 @@ class Workers:
     def _submit(self, run: list[Task]) -> _Job:
         if self._processes and not self._processes.has_failed:
             return _Job(run, self._processes.submit(run))
+        if self._is_alone:
+            return _Job(run, partial(self._work, run))
         future = self._threads.submit(self._work, run)
         return _Job(run, future.result, future)
 
@@ -121,12 +126,16 @@ class Workers:
         return future is None or bool(wait([future], seconds).done)
 
     def _watch(self) -> None:
-        """Move to processes if the cores have been idle for more than those would cost."""
+        """Leave the threads if the cores have been idle for more than processes would cost."""
         elapsed, n_busy = time.perf_counter() - self._start, min(self._n_workers, n_cores())
         n_timed = max(self._n_done, self._n_workers)
         left = elapsed * (self._n_tasks / n_timed - 1)
         idle = 1 - (time.process_time() - self._cpu) / (n_busy * elapsed)
-        if elapsed < WATCH_SECONDS or left < 10 * WATCH_SECONDS or idle < PROCESS_SHARE:
+        if elapsed < WATCH_SECONDS:
+            return
+        if left < START_SECONDS and elapsed / n_timed < WATCH_SECONDS / 4:
+            self._is_alone |= _TAKING_TURNS[0] < (1 - idle) * n_busy < _TAKING_TURNS[1]
+        if left < 10 * WATCH_SECONDS or idle < PROCESS_SHARE:
             return
         self._lost_seconds, kept = idle * elapsed, _kept.processes
         if not (kept and kept.are_running and kept.n_workers == self._n_jobs):

@@ -88,6 +88,17 @@ def test_joblibs_settings_and_a_costly_start_keep_work_on_threads(monkeypatch):
     assert spread(int)[1] == 0
 
 
+def test_short_tasks_that_only_take_turns_are_left_to_the_caller(monkeypatch):
+    # One core's worth of time is used, whatever else the machine is doing.
+    monkeypatch.setattr(time, "process_time", time.perf_counter)
+    monkeypatch.setattr(workers, "START_SECONDS", np.inf)
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0)
+    tasks = [()] * 1000
+    places = run_tasks(lambda: time.sleep(2e-4) or threading.get_ident(), tasks, 1000, n_jobs=2)
+    first, *_, last = places
+    assert first != threading.get_ident() == last
+
+
 def test_a_call_inside_a_process_or_between_results_works():
     def double(k):
         return map_rows(lambda rows: 2 * rows, np.full(4, k), 1, n_jobs=2).sum()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from skradar._utils.arrays import spread_evenly
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
-from skradar._utils.parallel import run_tasks
+from skradar._utils.parallel import map_rows, rows_per_block, run_tasks
 from skradar._utils.thresholds import check_reach
 from skradar._utils.validation import Array, validate_input
 from skradar.detection.calibration import BaseDetector
@@ -46,9 +46,9 @@ class ConvexHullDetector(BaseDetector):
     ignore_label : int or str, optional
         A label whose samples are left out of the hull, the calibration and scoring.
     n_jobs : int, optional
-        Folds to fit at once. The result does not depend on it.
+        Workers that share the folds, and blocks of rows. The result does not depend on it.
     verbose : bool, default=False
-        Count the folds on standard error.
+        Count finished folds and blocks on standard error.
 
     Attributes
     ----------
@@ -150,4 +150,7 @@ class ConvexHullDetector(BaseDetector):
         return clutter[spread_evenly(len(clutter), max(HULL_SAMPLES, int(HULL_ALARMS / self.pfa)))]
 
     def _statistic(self, X: Array) -> Array:
-        return self._gauge(X.reshape(-1, X.shape[-1])).reshape(X.shape[:-1])
+        points, size = X.reshape(-1, X.shape[-1]), 16 * rows_per_block(self._gauge.planes.shape[1])
+        progress = "ConvexHullDetector" if self.verbose else None
+        scores: Array = map_rows(self._gauge, points, size, n_jobs=self.n_jobs, progress=progress)
+        return scores.reshape(X.shape[:-1])

@@ -1,6 +1,8 @@
 """A recording's detections as a table."""
 
 from collections.abc import Iterator
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -224,9 +226,10 @@ def _walk_blocks(
     def task(block: slice) -> tuple[Any, ...]:
         start = max(block.start - reach, 0)
         own = slice(block.start - start, block.stop - start)
-        return finder, X[start : block.stop + reach], own, block.start
+        return X[start : block.stop + reach], own, block.start
 
-    return run_tasks(_find, map(task, blocks), len(blocks), n_jobs=n_jobs, progress=progress)
+    find = partial(_find, finder)
+    return run_tasks(find, map(task, blocks), len(blocks), n_jobs=n_jobs, progress=progress)
 
 
 def _walk_stream(
@@ -236,8 +239,10 @@ def _walk_stream(
     chain, blocks = finder.chain, _blocks(stack)
     features = gather_on_disk(chain.run(stack[b])[1] for b in blocks) if chain.steps else stack
 
+    detector = copy(chain.last).set_params(n_jobs=n_jobs) if n_jobs else chain.last
+
     def tasks() -> Iterator[tuple[Any, ...]]:
-        decided = (margins for _, some in chain.last.decision_blocks(features) for margins in some)
+        decided = (margins for _, some in detector.decision_blocks(features) for margins in some)
         for block in blocks:
             margins = np.array([next(decided) for _ in range(block.start, block.stop)])
             yield finder, stack[block], slice(0, len(margins)), block.start, margins

@@ -12,12 +12,12 @@ from functools import cache
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import skradar as sr
-from skradar.datasets import inject_target, make_sea_clutter
+from skradar.datasets import inject_target, make_sea_clutter, split_dwells
 from skradar.model_selection import detection_curve
 from skradar.plotting import RangeDopplerDisplay, RangeTimeDisplay
 
@@ -56,6 +56,8 @@ ESTIMATORS = {
         sr.SteadinessDetector(0.1),
         sr.SeaClutterFeatures(),
         sr.ClutterWhitener(),
+        sr.DopplerPriorClassifier(),
+        sr.DopplerProfileClassifier(),
         SMALL_IMAGES,
         sr.DenseSIFTCovariance(spectrogram=SMALL_IMAGES),
         sr.FusionDetector(pfa=0.1, cv=2),
@@ -98,13 +100,13 @@ def output(estimator, X):
 
 @pytest.fixture(scope="module")
 def mapped(tmp_path_factory):
-    """Return 32 MiB of read-only, memory-mapped samples, with their labels."""
+    """Return 64 MiB of read-only, memory-mapped samples, far more than blocks take, and labels."""
     folder = tmp_path_factory.mktemp("mapped")
 
     @cache
     def make(layout):
         X, y = data(layout, N_SMALL[layout])
-        rows = np.arange(2**25 // X[0].nbytes) % len(X)
+        rows = np.arange(2**26 // X[0].nbytes) % len(X)
         np.save(folder / f"{layout}.npy", X[rows])
         return np.load(folder / f"{layout}.npy", mmap_mode="r"), y[rows]
 
@@ -129,18 +131,22 @@ def test_mapped_input_is_not_copied(mapped, estimator, layout):
     # The neighbour search holds the upper half of each query's logarithm.
     share = 0.9 if isinstance(model, sr.LogEuclideanKNN) else 0.5
     assert working_memory(output, model, X) < share * X.nbytes
-    # These learn from many rows at once, and hold the rows or their matrices to do so.
-    holds_rows = (
-        sr.MatrixCFARDetector,
-        sr.ClutterWhitener,
-        sr.LogEuclideanKNN,
-        sr.SPDGraphEmbeddingDR,
-    )
-    if not isinstance(model, holds_rows):
-        # These work on a sample or a block of fixed size, about 20 MB.
-        sampling = sr.FusionDetector, sr.PKA, sr.CFARDetector, sr.FalseAlarmControl
-        share = 0.8 if isinstance(model, sampling) else 0.5
-        assert working_memory(clone(model).fit, X, y) < share * X.nbytes
+    # These keep the logarithm of every matrix, or of those of a large sample.
+    if not isinstance(model, sr.LogEuclideanKNN | sr.SPDGraphEmbeddingDR | sr.MatrixCFARDetector):
+        assert working_memory(clone(model).fit, X, y) < 0.5 * X.nbytes
+
+
+@pytest.mark.parametrize("n_blank", [0, 2])
+def test_a_learner_in_a_threshold_does_not_copy_a_mapped_recording(tmp_path, mapped, n_blank):
+    recording = np.array(mapped("series")[0]).reshape(16, -1)
+    recording[:n_blank] = 0
+    np.save(tmp_path / "recording.npy", recording)
+    stack = split_dwells(np.load(tmp_path / "recording.npy", mmap_mode="r"), 4096)
+    y = np.tile(np.arange(16) == 8, (len(stack), 1)).astype(int)
+    detector = sr.AdaptiveThreshold(sr.DopplerPriorClassifier(), pfa=0.05)
+    assert working_memory(detector.fit, stack, y) < 0.5 * stack.nbytes
+    expected = clone(detector).fit(np.array(stack), y).score_samples(stack[:8])
+    assert_allclose(detector.score_samples(stack[:8]), expected)
 
 
 @pytest.mark.parametrize("display", [RangeDopplerDisplay, RangeTimeDisplay])

@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
 from skradar._utils.arrays import frames_of
-from skradar._utils.mapped import gather_on_disk, is_mapped
-from skradar._utils.parallel import block_slices, rows_per_block
+from skradar._utils.mapped import is_mapped, rows_of
 from skradar._utils.validation import Array, check_data, check_integer
 
 
@@ -28,18 +27,6 @@ def _windows(echoes: ArrayLike, name: str, length: int, step: int | None, n_chan
     return frames_of(array, length * n_channels, step * n_channels).swapaxes(0, 1)
 
 
-def _as_rows(view: Array) -> Array:
-    """Return windows (n_windows, n_cells, length) as rows, on disk if the recording is."""
-    n_windows, n_cells, length = view.shape
-    if not is_mapped(view):
-        return np.array(view, order="C").reshape(-1, length)
-    if 1 in (n_windows, n_cells):
-        return view.reshape(-1, length)
-    # No stride steps through the cells of one span and then on to the next span.
-    blocks = block_slices(n_windows * n_cells, rows_per_block(length))
-    return gather_on_disk(view[np.divmod(np.r_[rows], n_cells)] for rows in blocks)
-
-
 def sliding_windows(
     echoes: ArrayLike,
     window_length: int,
@@ -57,7 +44,8 @@ def sliding_windows(
     ----------
     echoes : array-like of shape (n_cells, n_pulses * n_channels)
         The recording. If it is memory-mapped, so are the windows: those of one cell are a view of
-        it, and those of several lie in a temporary file that lasts as long as they do.
+        it. No view steps through several cells and then on to the next span, so their windows lie
+        in a temporary file (in ``TMPDIR``) that lasts as long as they do.
     window_length : int
         Pulses per window.
     step : int, optional
@@ -96,7 +84,9 @@ def sliding_windows(
             f"but has shape {np.shape(labels)}."
         )
     return Bunch(
-        data=_as_rows(view),
+        data=rows_of(view)
+        if is_mapped(view)
+        else np.array(view, order="C").reshape(len(cells), -1),
         target=None if labels is None else np.asarray(labels)[cells],
         groups=np.repeat(np.arange(n_windows) * (step or window_length), n_cells),
         cells=cells,

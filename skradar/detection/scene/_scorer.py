@@ -15,6 +15,7 @@ from skradar._utils.inspection import (
     target_scores,
 )
 from skradar._utils.labels import Labels, read_labels
+from skradar._utils.mapped import gather_on_disk, is_mapped, rows_of
 from skradar._utils.out_of_fold import fit_on_rows
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.validation import Array, check_finite
@@ -87,8 +88,7 @@ def fit_scorer(
     if isinstance(model, FrozenEstimator):
         pass
     elif _takes_dwells(model):
-        cleared = stack if keep.all() else np.where(keep[..., None], stack, 0)
-        model = fit_on_rows(model, cleared, labels, groups)
+        model = fit_on_rows(model, _cleared(stack, keep), labels, groups)
     else:
         model = _fit_on_series(model, stack, labels, groups, keep)
     if getattr(final_step(model), "dwell_reach_", 0):
@@ -97,6 +97,15 @@ def fit_scorer(
             "alone, or give AdaptiveThreshold one that scores each dwell by itself."
         )
     return Scorer(model, fitted_target(model))
+
+
+def _cleared(stack: Array, keep: Array) -> Array:
+    """Return a stack with zeros in the cells that are not kept, on disk if it is."""
+    if keep.all():
+        return stack
+    if not is_mapped(stack):
+        return np.where(keep[..., None], stack, 0)
+    return gather_on_disk(np.where(keep[k, :, None], stack[k], 0)[None] for k in range(len(keep)))
 
 
 def _fit_on_series(
@@ -115,9 +124,7 @@ def _fit_on_series(
         options = {"pos_label": labels.target, "ignore_label": labels.ignore_label}
         labels = read_labels(labels.values[keep], **options)
     groups = None if groups is None else groups[np.nonzero(keep)[0]]
-    # A view of all the rows leaves a memory-mapped stack on its disk.
-    rows = stack.reshape(-1, stack.shape[2]) if keep.all() else stack[keep]
-    model = fit_on_rows(model, rows, labels, groups)
+    model = fit_on_rows(model, rows_of(stack, keep), labels, groups)
     if head:
         model.steps = head + model.steps
     return model

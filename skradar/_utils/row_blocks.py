@@ -79,8 +79,9 @@ class WhitenedRows:
     ----------
     batch : ndarray of shape (n_dwells, n_rows, n_columns)
     mean : ndarray of shape (n_dwells, n_columns, 1)
-    matrix : ndarray of shape (n_dwells, rank, n_columns)
-        In single precision, it has the rows rounded as soon as they are centred.
+    matrix : ndarray of shape (n_dwells, rank, n_columns), or None
+        In single precision, it has real rows rounded as soon as they are centred. None does
+        only that, and leaves whitening to the caller.
     single : bool
         Round to single precision, which is safe once the rows are white.
     reused : bool
@@ -92,21 +93,21 @@ class WhitenedRows:
         self,
         batch: Array,
         mean: Array,
-        matrix: Array,
+        matrix: Array | None,
         *,
         single: bool,
         reused: bool,
         n_jobs: int | None,
     ) -> None:
-        self.n_dwells, self.n_rows, _ = batch.shape
-        self.rank = matrix.shape[1]
-        self.is_complex = matrix.dtype.kind == "c"
+        self.n_dwells, self.n_rows, n_columns = batch.shape
+        self.rank = n_columns if matrix is None else matrix.shape[1]
+        self.is_complex = matrix is not None and matrix.dtype.kind == "c"
         narrow = np.complex64 if self.is_complex else np.float32
-        self.dtype = np.dtype(narrow) if single else matrix.dtype
+        self.dtype = np.dtype(narrow) if single or matrix is None else matrix.dtype
         self.n_jobs = n_jobs
         # Blanked rows are zero, and count in no mean.
         self.n_live: Array = np.full((self.n_dwells, 1, 1), float(self.n_rows))
-        self._mean, self._shift, self._matrix = mean, matrix @ mean, matrix
+        self._mean, self._matrix = mean, matrix
         self._blocks, self._is_held = row_blocks(batch), False
         fits = self.n_dwells * self.n_rows * self.rank * self.dtype.itemsize <= _HELD_BYTES
         if len(self._blocks) == 1 or (reused and fits):
@@ -115,11 +116,11 @@ class WhitenedRows:
     def _whiten(self, block: Array) -> Array:
         if self._is_held:
             return block
-        if self._matrix.dtype == np.float32:
-            rounded = np.empty_like(block, np.float32)
-            return self._matrix @ np.subtract(block, self._mean, out=rounded)
+        if self._matrix is None or self._matrix.dtype.char == "f":
+            rounded = np.subtract(block, self._mean, out=np.empty_like(block, np.float32))
+            return rounded if self._matrix is None else self._matrix @ rounded
         Z = self._matrix @ block
-        Z -= self._shift
+        Z -= self._matrix @ self._mean
         return Z.astype(self.dtype, copy=False)
 
     def replace(self, dwells: Array, batch: Array, matrix: Array) -> None:

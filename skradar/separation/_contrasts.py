@@ -5,18 +5,20 @@ Directions are unit rows ``U`` of shape ``(n_dwells, n_directions, rank)``, and 
 The contrast of a direction is ``<u, g>``, and an eigenvector is parallel to its image.
 """
 
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from skradar._utils.parallel import LARGE_BLOCK_VALUES, run_tasks
+from skradar._utils.parallel import LARGE_BLOCK_VALUES, TASK_VALUES, run_tasks
 from skradar._utils.row_blocks import WhitenedRows, sum_of_products
 from skradar._utils.validation import Array
 
 # Newton's step would subtract 1.5 E|y| u. Less keeps the iteration climbing on Gaussian rows.
 _MAGNITUDE_SHIFT = 1.2
 _MEAN_RAYLEIGH = np.sqrt(np.pi) / 2
+_READING_COST = 8  # To read a tensor takes as long as its products with so many directions.
 
 
 class Contrast(NamedTuple):
@@ -47,6 +49,14 @@ def inner(first: Array, second: Array) -> Array:
     return np.vecdot(first, second, keepdims=True).real  # type: ignore[call-overload]
 
 
+def _contract(directions: Array, slab: Array) -> Array:
+    """Return the entries of ``S(u, u)`` that a slab ``(n_dwells, n_entries, L, L)`` of S gives."""
+    n_dwells, count, size = directions.shape
+    slices = directions @ slab.reshape(n_dwells, -1, size).mT
+    images = np.matvec(slices.reshape(n_dwells, count, -1, size), directions)
+    return images.astype(np.float64, copy=False)
+
+
 class TensorField:
     """The skewness field of tensors ``(n_dwells, L, L, L)``, which needs no pass over rows."""
 
@@ -57,18 +67,16 @@ class TensorField:
         self._unfolded = tensor.reshape(*tensor.shape[:2], -1)
 
     def __call__(self, directions: Array) -> Array:
-        count, size = directions.shape[1:]
-        if count * size**3 <= 4 * LARGE_BLOCK_VALUES:
-            return self._images(directions)
-        # The searches are shared out in an even number of groups, whatever n_jobs is.
-        parts = np.array_split(directions, 2 * ceil(count * size**2 / (2 * LARGE_BLOCK_VALUES)), 1)
-        images = run_tasks(self._images, zip(parts), len(parts), n_jobs=self._n_jobs, is_heavy=True)
-        return np.concatenate(list(images), axis=1)
-
-    def _images(self, directions: Array) -> Array:
-        directions = directions.astype(self._tensor.dtype, copy=False)
-        slices = (directions @ self._unfolded).reshape(*directions.shape, self._tensor.shape[1])
-        return np.matvec(slices, directions).astype(np.float64, copy=False)
+        narrow = directions.astype(self._tensor.dtype, copy=False)
+        _, count, size = directions.shape
+        if (count + _READING_COST) * size**3 <= 4 * LARGE_BLOCK_VALUES:
+            return _contract(narrow, self._tensor)
+        # An even number of slabs is shared out, whatever n_jobs is.
+        n_slabs = 2 * ceil(size**3 / (4 * TASK_VALUES))
+        slabs = zip(np.array_split(self._tensor, n_slabs, axis=1)[:size])
+        work = partial(_contract, narrow)
+        parts = run_tasks(work, slabs, min(n_slabs, size), n_jobs=self._n_jobs, is_heavy=True)
+        return np.concatenate(list(parts), axis=2)
 
     def values(self, directions: Array) -> Array:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""
@@ -139,6 +147,17 @@ class RowField:
         """Return the matrices ``S(v, ., .)`` of real rows."""
         narrow = vector.astype(self._rows.dtype, copy=False)
         return self._rows.mean(lambda Z: (Z * (narrow @ Z)) @ Z.mT)
+
+
+class CentredField(RowField):
+    """The skewness field of rows that are only centred: it whitens the directions instead."""
+
+    def __init__(self, rows: WhitenedRows, matrix: Array) -> None:
+        super().__init__(rows, SKEWNESS)
+        self._matrix = matrix
+
+    def __call__(self, directions: Array) -> Array:
+        return super().__call__(directions @ self._matrix) @ self._matrix.mT
 
 
 Field = TensorField | RowField

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from skradar._utils.parallel import TASK_VALUES, block_slices, rows_per_block, run_tasks
 from skradar._utils.validation import (
     Array,
     Seed,
@@ -51,7 +52,7 @@ def tensor_eigenpairs(
         The first four return L vectors, as the estimators of those names do. Those are not all
         exact: deflation bends every vector after the first, and PPSA returns an orthogonal
         anchor where no eigenvector is near it. "all" returns every real eigenpair, saddles
-        included, for L up to 10. It counts all ``2^L - 1`` complex ones to certify that none
+        included, for L up to 12. It counts all ``2^L - 1`` complex ones to certify that none
         is missing, and refuses a degenerate tensor, for which it cannot.
     algorithm : {"anchored", "orthogonal", "paper"}, default="anchored"
         The form of "ppsa". "anchored" finds one orthogonal anchor per vector and releases each to
@@ -102,7 +103,7 @@ def tensor_eigenpairs(
         momentum=MOMENTUM if method == "mpsa" else 0.0,
         seed=draw_seed(random_state),
     )
-    tensor, scale = _check_tensor(S)
+    tensor, scale = _check_tensor(S, n_jobs)
     if method == "all":
         values, vectors = all_eigenpairs(tensor, n_jobs, "Paths" if verbose else None)
     else:
@@ -111,7 +112,7 @@ def tensor_eigenpairs(
     return scale * np.abs(values[order]), vectors[order].T * np.copysign(1, values[order])
 
 
-def _check_tensor(S: ArrayLike) -> tuple[Array, float]:
+def _check_tensor(S: ArrayLike, n_jobs: int | None) -> tuple[Array, float]:
     """Return the tensor divided by its largest entry, and that entry's size."""
     tensor = as_numeric(S, name="S")
     if (
@@ -124,18 +125,22 @@ def _check_tensor(S: ArrayLike) -> tuple[Array, float]:
             f"S must be a real tensor of shape (L, L, L), but is {tensor.dtype} of shape "
             f"{tensor.shape}: make one from whitened rows with coskewness."
         )
-    check_finite(tensor, name="S")
-    scale = max(float(tensor.max()), -float(tensor.min())) or 1.0
-    tensor = np.divide(tensor, scale, dtype=np.float64, order="C")
-    # Slice by slice, the transposes stay in the cache.
-    swaps = (
-        (part, other)
-        for part, across in zip(tensor, tensor.swapaxes(0, 1), strict=True)
-        for other in (part.T, across)
-    )
-    if any(np.abs(part - other).max() > 1e-5 for part, other in swaps):
+    size = rows_per_block(tensor[0].size, TASK_VALUES)
+    slabs = [(tensor[some], tensor[:, some]) for some in block_slices(len(tensor), size)]
+    scale, asymmetry = np.max(list(run_tasks(_measure, slabs, len(slabs), n_jobs=n_jobs)), axis=0)
+    if not np.isfinite(scale):
+        check_finite(tensor, name="S")
+    if asymmetry > 1e-5 * scale:
         raise ValueError("S is not symmetric: average it over the six orders of its axes.")
-    return tensor, scale
+    scale = float(scale) or 1.0
+    return np.divide(tensor, scale, dtype=np.float64, order="C"), scale
+
+
+def _measure(slab: Array, across: Array) -> tuple[float, float]:
+    """Return the largest entry of ``S[some]``, and how far it is from its two transposes."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        gaps = (np.abs(slab - other).max() for other in (slab.mT, across.swapaxes(0, 1)))
+        return np.abs(slab).max(), max(gaps)
 
 
 def _iterate(

@@ -8,13 +8,14 @@ A point is ``(x, value)``, with ``chart @ x = 1`` to fix the scale.
 """
 
 from functools import partial
+from math import ceil
 
 import numpy as np
 
-from skradar._utils.parallel import map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
 from skradar._utils.validation import Array
 
-MAX_SIZE = 10
+MAX_SIZE = 12
 _ATTEMPTS = 3
 _MAX_STEPS = 2000
 _MIN_STEP = 1e-12
@@ -33,10 +34,13 @@ def all_eigenpairs(tensor: Array, n_jobs: int | None, progress: str | None) -> t
     for attempt in range(_ATTEMPTS):
         homotopy = _Homotopy(tensor, rng)
         track = partial(homotopy.track, max_step=0.1 / 3**attempt)
-        n_paths = rows_per_block(2 * (size + 1) ** 2)
-        points = map_rows(track, homotopy.starts(), n_paths, n_jobs=n_jobs, progress=progress)
-        if homotopy.is_complete(points):
-            return _real_pairs(tensor, points[:, :-1])
+        starts = homotopy.starts()
+        n_groups = ceil(len(starts) / rows_per_block(4 * (size + 1) ** 2, TASK_VALUES))
+        # A power of two of equal groups keeps every worker busy to the end.
+        n_paths = 2**size // 2 ** (n_groups - 1).bit_length()
+        x = map_rows(track, starts, n_paths, n_jobs=n_jobs, progress=progress)
+        if np.isfinite(x).all() and _are_distinct(x, n_jobs):
+            return _real_pairs(tensor, x)
     raise ValueError(
         f"The tensor does not have {2**size - 1} distinct, regular eigenpairs, so the list cannot "
         "be certified: it is degenerate, and may have infinitely many. Drop its null dimensions, "
@@ -64,11 +68,11 @@ class _Homotopy:
         residual[:, :-1] = t * target + ((1 - t) * start - value) * x
         residual[:, -1] = x @ self.chart - 1
         drift[:, :-1] = target - start * x
-        jacobian = np.zeros((n_points, size + 1, size + 1), complex)
-        jacobian[:, :-1, :-1] = 2 * t[..., None] * slices
-        jacobian[:, range(size), range(size)] += 2 * (1 - t) * start - value
+        jacobian = np.empty((n_points, size + 1, size + 1), complex)
+        np.multiply(slices, 2 * t[..., None] + 0j, out=jacobian[:, :-1, :-1])
+        jacobian.reshape(n_points, -1)[:, : -1 : size + 2] += 2 * (1 - t) * start - value
         jacobian[:, :-1, -1] = -x
-        jacobian[:, -1, :-1] = self.chart
+        jacobian[:, -1] = np.append(self.chart, 0)
         return residual, jacobian, drift
 
     def velocity(self, points: Array, t: Array) -> Array:
@@ -88,7 +92,10 @@ class _Homotopy:
         return np.c_[corners, np.full(len(corners), self.twist)] / (corners @ self.chart)[:, None]
 
     def track(self, starts: Array, max_step: float) -> Array:
-        """Follow paths from t = 0 to 1, each at its own step length."""
+        """Follow paths from t = 0 to 1, each at its own step length, and return the unit x.
+
+        They are NaN unless all are regular solutions.
+        """
         points = starts.copy()
         t, steps = np.zeros((len(points), 1)), np.full((len(points), 1), max_step / 4)
         for _ in range(_MAX_STEPS):
@@ -106,24 +113,32 @@ class _Homotopy:
             steps[live] = np.minimum(steps[live] * np.where(good, 1.5, 0.4)[:, None], max_step)
         for _ in range(3):
             points, _ = self.correct(points, np.ones_like(t))
-        return points
+        points /= np.linalg.norm(points[:, :-1], axis=1, keepdims=True)
+        return points[:, :-1] * (1 if self._are_regular(points) else np.nan)
 
-    def is_complete(self, points: Array) -> bool:
-        """Return whether all points are regular solutions at t = 1, and distinct."""
-        points = points / np.linalg.norm(points[:, :-1], axis=1, keepdims=True)
+    def _are_regular(self, points: Array) -> bool:
         residual, jacobian, _ = self.linearise(points, np.ones((len(points), 1)))
         if not np.abs(residual[:, :-1]).max() < 1e-12:
             return False
-        x = points[:, :-1]
-        jacobian[:, -1, :-1] = x.conj()  # The best-conditioned chart for each point.
-        distinct = np.triu(np.abs(x @ x.conj().T), 1).max() < 1 - 1e-12
-        return bool(distinct and np.linalg.cond(jacobian, "fro").max() < _MAX_CONDITION)
+        jacobian[:, -1, :-1] = points[:, :-1].conj()  # The best-conditioned chart for each point.
+        return bool(np.linalg.cond(jacobian, "fro").max() < _MAX_CONDITION)
+
+
+def _are_distinct(x: Array, n_jobs: int | None) -> bool:
+    """Say whether each unit vector is parallel to itself alone."""
+    adjoint = x.conj().T
+
+    def count_parallels(some: Array) -> Array:
+        return np.sum(np.abs(some @ adjoint) >= 1 - 1e-12, axis=1)
+
+    size = rows_per_block(len(x), TASK_VALUES)
+    return bool(map_rows(count_parallels, x, size, n_jobs=n_jobs).max() == 1)
 
 
 def _solve(matrices: Array, vectors: Array) -> Array:
     # The ridge lets a degenerate tensor fail the count, instead of raising halfway.
-    ridge = 1e-14j * np.eye(matrices.shape[1])
-    return np.linalg.solve(matrices + ridge, vectors[..., None])[..., 0]
+    matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1] += 1e-14j
+    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
 
 
 def _real_pairs(tensor: Array, x: Array) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening
 from skradar.separation._contrasts import (
     SKEWNESS,
+    CentredField,
     Field,
     RowField,
     TensorField,
@@ -89,21 +90,28 @@ def _find_eigenvectors(
     whole will take many steps too, and repay the tensor.
     """
     n_dwells, rank, n_rows = *whitening.matrix.shape[:2], batch.shape[1]
-    starts, has_tensor = None, _has_tensor(n_rows, rank, False, method)
-    if method.is_tol_a_floor:
-        whitening = _rounded(whitening, n_rows)
+    has_tensor = _has_tensor(n_rows, rank, False, method)
+    rounded = _rounded(whitening, n_rows) if method.is_tol_a_floor else whitening
     stride = n_rows // (_PILOT_ROWS_PER_DIMENSION * rank)
-    if rank >= _MIN_PILOT_RANK and stride >= _MIN_PILOT_STRIDE:
-        few = whiten_rows(batch[:, ::stride], whitening, method, n_jobs, reused=True)
-        field = _make_field(few, method, has_tensor=False)
-        starts = slice_starts(field, (n_dwells, rank), method)
+    has_pilot = rank >= _MIN_PILOT_RANK and stride >= _MIN_PILOT_STRIDE
+    first, on_tensor = (batch[:, ::stride], False) if has_pilot else (batch, has_tensor)
+    rows = whiten_rows(first, rounded, method, n_jobs, reused=not on_tensor)
+    field = _make_field(rows, method, has_tensor=on_tensor)
+    starts = slice_starts(field, (n_dwells, rank), method)
+    tolerances = None
+    if method.is_tol_a_floor:
+        tolerances = partial(sampling_tolerances, rows, n_rows, method.tol)
+    if has_pilot:
         pilot = find_anchors(field, starts, _PILOT, None, is_rough=True)
         starts, has_tensor = pilot.directions, has_tensor and not pilot.converged.all()
-    rows = whiten_rows(batch, whitening, method, n_jobs, reused=not has_tensor)
-    field = _make_field(rows, method, has_tensor=has_tensor)
-    if starts is None:
-        starts = slice_starts(field, (n_dwells, rank), method)
-    tolerances = partial(sampling_tolerances, rows, method.tol) if method.is_tol_a_floor else None
+        if has_tensor or rounded is whitening or rank < batch.shape[2]:
+            rows = whiten_rows(batch, rounded, method, n_jobs, reused=not has_tensor)
+            field = _make_field(rows, method, has_tensor=has_tensor)
+        else:
+            rows = WhitenedRows(
+                batch, whitening.mean, None, single=True, reused=True, n_jobs=n_jobs
+            )
+            field = CentredField(rows, whitening.matrix)
     return solve(field, starts, method, tolerances=tolerances)
 
 

@@ -22,8 +22,8 @@ class PPSA(Separator):
     tol : float or "auto", default="auto"
         The angle in radians between a direction and its fixed-point image at which it stops.
         "auto" is 1e-4, except for the anchored algorithm on a plain, real mixture. There it is
-        at most a tenth of each direction's standard error, within 1e-4 to 0.005. An anchor is
-        kept where that error is above 0.1 and explains its angle, since it is then the better
+        at most a tenth of each direction's standard error, within 1e-4 to 0.005. Where that
+        error is above 0.1 and the sources look independent, the anchor is kept, as the better
         estimate of the source. Give a number to seek every eigenvector.
     max_iter : int, default=1000
         The most steps that a direction takes.

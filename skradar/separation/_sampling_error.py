@@ -11,13 +11,17 @@ _SAMPLED_ROWS = 256
 _SHARE_OF_ERROR, _MAX_TOL = 0.1, 0.005
 # Past this standard error a climb is slow, and mostly fits noise that the anchors average out.
 _VAGUE_ERROR = 0.1
+# Slopes average 0.7 of the variances on independent sources. From about here, the sources are so
+# far from orthogonal that even vague eigenvectors are nearer to them than the anchors.
+_DEPENDENT = 0.95
 
 
 def sampling_tolerances(
-    rows: WhitenedRows, floor: float, anchors: Array, skewness: Array, slopes: Array
+    rows: WhitenedRows, n_rows: int, floor: float, anchors: Array, skewness: Array, slopes: Array
 ) -> tuple[Array, Array]:
     """Return the square of the angle at which each climb may stop, and which are worth making.
 
+    ``rows`` may be a subsample of the ``n_rows``.
     ``slopes`` are the squares of the angles from the anchors to their images. An eigenvector's
     variance is about ``(rank - 1) * var(y^2 - skewness * y) / (n_rows * skewness^2)``, for its
     output y. The ``var`` is 2 for a Gaussian y, and 0 for a source that is either on or off.
@@ -25,9 +29,14 @@ def sampling_tolerances(
     sample = rows.sample(_SAMPLED_ROWS)
     outputs = anchors @ sample
     residuals = outputs * (outputs - skewness) - 1
-    # Few rows measure a heavy tail badly, so they can only lower the estimate.
-    scatter = np.minimum(inner(residuals, residuals) / (2 * sample.shape[2]), 1)
-    variances = scatter * (2 * (rows.rank - 1) / rows.n_rows) / (skewness * skewness + 1e-100)
+    scatter = inner(residuals, residuals) / (2 * sample.shape[2]) + 1e-30
+    if_gaussian = 2 * (rows.rank - 1) / n_rows / (skewness * skewness + 1e-100)
+    excess = slopes / (if_gaussian + 1e-30)
+    are_dependent = np.add.reduce(excess / scatter, 1, keepdims=True) > _DEPENDENT * rows.rank
+    # Few rows measure one heavy tail badly, so they can only lower its estimate.
+    scatter = np.minimum(scatter, 1)
+    variances = scatter * if_gaussian
+    is_worth = are_dependent | (variances < _VAGUE_ERROR**2) | (excess > 2 * scatter)
     # A small scatter is mostly what the anchor lets in of other sources, which the climb removes.
     limits = np.minimum(_SHARE_OF_ERROR**2 * variances * scatter**3, _MAX_TOL**2)
-    return np.maximum(limits, floor**2), (variances < _VAGUE_ERROR**2) | (slopes > 2 * variances)
+    return np.maximum(limits, floor**2), is_worth

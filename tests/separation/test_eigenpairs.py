@@ -86,7 +86,7 @@ def test_solvers_warn_when_cut_short_and_survive_a_zero_tensor(method):
     ("tensor", "options", "message"),
     [
         (np.ones((3, 3, 3)), {"method": "all"}, "degenerate"),
-        (np.ones((11, 11, 11)), {"method": "all"}, "limited to L = 10"),
+        (np.ones((13, 13, 13)), {"method": "all"}, "limited to L = 12"),
         (np.ones((2, 2)), {}, "shape"),
         (1j * PAPER, {}, "real tensor"),
         (np.arange(8).reshape(2, 2, 2), {}, "not symmetric"),
@@ -120,7 +120,7 @@ def test_coskewness_refuses_what_it_cannot_hold(Z, message):
         coskewness(Z)
 
 
-@pytest.mark.parametrize(("method", "size"), [("ppsa", 70), ("all", 9)])
+@pytest.mark.parametrize(("method", "size"), [("ppsa", 70), ("all", 10)])
 def test_results_do_not_depend_on_n_jobs(method, size, rng):
     rotation = np.linalg.qr(rng.normal(size=(size, size)))[0]
     S = coskewness((rng.exponential(size=(3000, size)) - 1) @ rotation)

@@ -113,13 +113,14 @@ def test_the_automatic_tolerance_follows_the_standard_error(mix, shape):
 
 
 @pytest.mark.parametrize("shape", [(400, 4), (1000, 20), (16_000, 44)])
-@pytest.mark.parametrize("kind", ["independent", "shares", "on and off"])
+@pytest.mark.parametrize("kind", ["independent", "shares", "small shares", "on and off"])
 def test_the_automatic_tolerance_separates_as_well_as_a_fine_one(rng, kind, shape):
     errors = np.zeros(2)
     for _ in range(1 + 20_000 // shape[0]):
         sources = {
             "independent": lambda: rng.gamma(4 / np.linspace(0.5, 2, shape[1]) ** 2, size=shape),
             "shares": lambda: rng.dirichlet([0.5] * shape[1] + [2.0], shape[0])[:, :-1],
+            "small shares": lambda: rng.dirichlet([2] * shape[1] + [shape[1]], shape[0])[:, :-1],
             "on and off": lambda: (rng.random(shape) < 0.2) + 1e-3 * rng.normal(size=shape),
         }[kind]()
         X = sources @ rng.normal(size=(shape[1],) * 2)

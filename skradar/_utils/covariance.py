@@ -79,7 +79,7 @@ def parts_of(rows: Array) -> Array:
 
 def scaled(rows: Array, factor: Array) -> Array:
     """Return each row times a real ``factor``, in double precision."""
-    return (parts_of(rows) * factor).view(complex if np.iscomplexobj(rows) else float)
+    return (parts_of(rows) * factor).view(complex) if np.iscomplexobj(rows) else rows * factor
 
 
 def energy_of(rows: Array) -> Array:

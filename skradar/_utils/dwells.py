@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from skradar._utils.parallel import BLOCK_VALUES, block_slices, map_rows, rows_per_block
+from skradar._utils.parallel import BLOCK_VALUES, TASK_VALUES, block_slices, map_rows, rows_per_block
 from skradar._utils.validation import Array
 
 Kernel = Callable[[Array], Array]
@@ -31,7 +31,7 @@ def map_dwells(kernel: Kernel, X: Array, estimator: Any = None) -> Array:
     output = map_rows(
         kernel,
         stack,
-        rows_per_block(stack[0].size, BLOCK_VALUES),
+        rows_per_block(stack[0].size, TASK_VALUES),
         n_jobs=getattr(estimator, "n_jobs", None),
         progress=type(estimator).__name__ if getattr(estimator, "verbose", False) else None,
     )

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from skradar._utils.parallel import BLOCK_VALUES, TASK_VALUES, block_slices, map_rows, rows_per_block
+from skradar._utils.parallel import (
+    BLOCK_VALUES,
+    TASK_VALUES,
+    block_slices,
+    map_rows,
+    rows_per_block,
+)
 from skradar._utils.validation import Array
 
 Kernel = Callable[[Array], Array]

@@ -60,12 +60,23 @@ def _is_static(rows: Array) -> Array:
     return np.abs(rows.sum(axis=-1)) ** 2 > 0.5 * rows.shape[-1] * np.vecdot(rows, rows).real
 
 
+def _signature(amplitudes: Array, rows: Array, redundancy: float) -> Array:
+    """Return the row that cells hold in these amplitudes, less what clutter lends it by chance."""
+    energy = power_of(amplitudes).sum()
+    signature = amplitudes.conj() @ rows / energy
+    _, sizes, axes = np.linalg.svd(rows - np.outer(amplitudes, signature), full_matrices=False)
+    weights = axes.conj() @ signature
+    is_chance = power_of(weights) * energy * len(rows) < 8 * redundancy * sizes**2
+    is_clutter = sizes > 3 * np.median(sizes)
+    return signature - (weights * is_chance * is_clutter) @ axes
+
+
 def _convoy(weights: Array, rows: Array, redundancy: float) -> Iterator[tuple[Array, float]]:
     """Yield what `_lone_direction` finds, if that is a few moving targets."""
     if found := _lone_direction(weights, redundancy):
         power = power_of(found[0])
         is_wide = power.sum() ** 2 > _MAX_RESOLUTION_CELLS * redundancy * (power @ power)
-        if not (is_wide or _is_static(found[0].conj() @ rows)):
+        if not (is_wide or _is_static(_signature(found[0], rows, redundancy))):
             yield found
 
 
@@ -100,7 +111,7 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
         inputs = weights, rows, redundancy
         for amplitudes, quiet in list(_convoy(*inputs)) or _crowd(*inputs):
             power = power_of(amplitudes)
-            signature = amplitudes.conj() @ rows / power.sum()
+            signature = _signature(amplitudes, rows, redundancy)
             excess = power / (_PEAK * max(quiet, 0.5 / power_of(signature).sum()))
             height = power / (maximum_filter1d(power, 2 * int(redundancy) + 1) + 1e-300)
             # Sidelobes stay suppressed.

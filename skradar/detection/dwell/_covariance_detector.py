@@ -123,6 +123,10 @@ class CovarianceDetector(BaseDetector):
     def _prepare_statistic(self, X: Array) -> None:
         """Check the statistic's own parameters, and set what it needs."""
 
+    def _allow_for(self, noise: Array) -> float:
+        """Return the dB that the threshold needs because these samples are not Gaussian."""
+        return 0.0
+
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         data = super()._validate(X, reset)
         return as_real(data) if is_real_valued(data) else data
@@ -137,7 +141,8 @@ class CovarianceDetector(BaseDetector):
             step = check_integer("reference_step, unless it is 'auto',", self.reference_step)
         stack = X.reshape(-1, *X.shape[-2:])
         some = stack[spread_evenly(len(stack), 2**17 // stack[0].size + 3), :_MAX_CELLS]
-        self._reference = _choose_reference(noise_of(some), self.n_guard, step)
+        noise = noise_of(some)
+        self._reference = _choose_reference(noise, self.n_guard, step)
         self.reference_step_ = self._reference.step
         self._check_cells(X)
         self._prepare_statistic(X)
@@ -155,6 +160,7 @@ class CovarianceDetector(BaseDetector):
             self._is_white = is_white(dwells.levelled, kept, redundancy)
             if self._is_white:
                 self._typical = np.median(kept.sum(axis=1)) / redundancy * rank, rank
+        self._allowance = self._allow_for(noise) if self.protect_targets else 0.0
         if labels is None:
             stack = stack[:: -(-stack[..., 0].size // _MAX_CELLS), :_MAX_CELLS]
             self._blind = self._check_law(self._statistic(stack))._replace(n_negatives=0)
@@ -172,7 +178,7 @@ class CovarianceDetector(BaseDetector):
         check_size(X)
 
     def _analytic_threshold(self) -> float:
-        return 0.0
+        return self._allowance
 
     def _homogeneous(self, stack: Array, try_white: bool) -> Homogeneous:
         return make_homogeneous(
@@ -245,4 +251,4 @@ class CovarianceDetector(BaseDetector):
             return 10 * np.log10(limits[:-1] / limits[-1])
 
         found = calibrate_blind(scores, self.pfa, law, redundancy=self._reference.redundancy)
-        return found._replace(threshold=max(found.threshold, 0.0))
+        return found._replace(threshold=max(found.threshold, self._allowance))

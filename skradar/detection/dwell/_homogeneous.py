@@ -69,6 +69,7 @@ def make_homogeneous(
     training = train(stack, protect_targets, redundancy)
     levelled, gain, kept, covariance, _, repeats = training
     is_white = looks_white(stack, kept, redundancy) if try_white else np.zeros(len(stack), bool)
+    movers = list(find_movers(stack, training)) if protect_targets else []
     # Few independent cells give white noise strong axes by chance.
     covariance.rank[is_white] = 0
     rounding = _ROUNDING["single" if stack.dtype.char in "fF" else "double"]
@@ -100,7 +101,7 @@ def make_homogeneous(
             dropped = covariance.leading_axes(n_dropped) / covariance.scale
             ratios = peak_ratios(levelled, dropped, live_cells(stack), moving=False)[1]
             peaks = np.maximum(peaks, ratios.max(axis=2, initial=0.0))
-        for dwell, cells, _, excess in find_movers(stack, training):
+        for dwell, cells, _, excess in movers:
             peaks[dwell, cells] = np.maximum(peaks[dwell, cells], excess)
     basis = basis * is_used
     levelled = stack if np.all(gain == 1) else scaled(stack, gain)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
+from skradar._utils.arrays import power_of
 from skradar._utils.leave_out import count_training, leave_out
 from skradar._utils.validation import Array
 from skradar.detection.dwell._covariance_detector import CovarianceDetector, whitening_of
@@ -35,6 +36,26 @@ def _distances(rows: Array, offset: Array, kept: Array, n_guard: int) -> tuple[A
     return np.maximum(distances - of_mean, 0.0) / (1 + of_mean), rank - 1
 
 
+def _power_variance(noise: Array, redundancy: float) -> float:
+    """Return the variance of one sample's power over a Gaussian one's, or 1 if chance explains it.
+
+    Interference or a coarse converter raises it. Its samples show that long before a dwell's
+    scores do, since there are many more of them. ``noise`` has zeros in the cells to leave out.
+    """
+    power, is_used = power_of(noise), noise.any(axis=2)
+    if is_used.sum() < 2:
+        return 1.0
+    levels = power.sum(axis=(1, 2)) / np.maximum(is_used.sum(axis=1), 1)
+    power = power[is_used] / levels[np.nonzero(is_used)[0], None]
+    power = power[:, power.any(axis=0)]
+    power /= power.mean(axis=0)
+    gaussian = 1.0 if np.iscomplexobj(noise) else 2.0
+    # What each cell adds to the excess, given that it also moves the mean.
+    excess = np.mean((power - 1) ** 2 / gaussian - 2 * power + 1, axis=1)
+    is_real = excess.mean() > 3.5 * excess.std() * np.sqrt(redundancy / len(excess))
+    return 1 + float(excess.mean() * is_real)
+
+
 class MahalanobisDetector(CovarianceDetector):
     """Detect range cells that lie far from the others, in the metric of their covariance.
 
@@ -44,8 +65,8 @@ class MahalanobisDetector(CovarianceDetector):
     The threshold is Hotelling's, for Gaussian cells of any one covariance, real or complex. Slopes
     and edges along range are measured in each dwell, and levelled. Clutter that is spiky, or
     changes with range, while the noise does not, is projected out. The fit measures the
-    correlation along range, and raises the threshold if what is left is spiky. Magnitudes, powers
-    and decibels need labels.
+    correlation along range, and raises the threshold if what is left is spiky, or its samples have
+    a heavy tail. Magnitudes, powers and decibels need labels.
 
     Parameters
     ----------
@@ -145,6 +166,16 @@ class MahalanobisDetector(CovarianceDetector):
             limits = _hotelling_limit(self.pfa, pairs.real, pairs.imag, self._is_complex)
             excess[cells] = surplus * distances / limits[inverse]
         return excess
+
+    def _allow_for(self, noise: Array) -> float:
+        freedom, rank = self._typical
+        if rank < noise.shape[2]:
+            return (
+                0.0  # Projecting uneven clutter out makes the samples uneven, but not the scores.
+            )
+        ranks = np.array([rank / _power_variance(noise, self._reference.redundancy), rank])
+        heavy, plain = _hotelling_limit(self.pfa, freedom, ranks, self._is_complex) / ranks
+        return float(10 * np.log10(heavy / plain))
 
     def _white_statistic(self, rows: Array) -> Array:
         return np.vecdot(rows, rows).real

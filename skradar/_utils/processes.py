@@ -43,15 +43,18 @@ def _pickled(value: Any, reduce_array: Callable[[Array], Any]) -> bytes:
     return bytes(dumps(value, reducers={np.ndarray: reduce, np.memmap: reduce}))
 
 
-def bytes_in(value: Any) -> int:
-    """Return how much must be sent for a value, without reading its arrays."""
+def bytes_in(value: Any) -> float:
+    """Return the size of a value's pickle, without reading its arrays: infinite if it has none."""
     sizes: list[int] = []
 
     def note(array: Array) -> Any:
         sizes.append(array.nbytes)
         return int, ()
 
-    return len(_pickled(value, note)) + sum(sizes)
+    try:
+        return len(_pickled(value, note)) + sum(sizes)
+    except Exception:
+        return np.inf
 
 
 def _array_at(name: str, start: int, shape: Any, dtype: Any, strides: Any) -> Array:

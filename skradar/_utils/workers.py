@@ -10,7 +10,8 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from itertools import islice
 from multiprocessing import parent_process
 from typing import Any, NamedTuple
@@ -127,34 +128,40 @@ class Workers:
 
     def _watch(self) -> None:
         """Leave the threads if the cores have been idle for more than processes would cost."""
-        elapsed, n_busy = time.perf_counter() - self._start, min(self._n_workers, n_cores())
-        n_timed = max(self._n_done, self._n_workers)
-        left = elapsed * (self._n_tasks / n_timed - 1)
-        idle = 1 - (time.process_time() - self._cpu) / (n_busy * elapsed)
-        if elapsed < WATCH_SECONDS:
+        if (elapsed := time.perf_counter() - self._start) < WATCH_SECONDS:
             return
-        if left < START_SECONDS and elapsed / n_timed < WATCH_SECONDS / 4:
-            self._is_alone |= _TAKING_TURNS[0] < (1 - idle) * n_busy < _TAKING_TURNS[1]
+        busy, most = (time.process_time() - self._cpu) / elapsed, min(self._n_workers, n_cores())
+        # Until the first tasks are done, these are the least that they can take.
+        per_task = elapsed / max(self._n_done, self._n_workers)
+        left, idle = per_task * self._n_tasks - elapsed, 1 - busy / most
+        if left < START_SECONDS and per_task < WATCH_SECONDS / 4:
+            self._is_alone |= _TAKING_TURNS[0] < busy < _TAKING_TURNS[1]
         if left < 10 * WATCH_SECONDS or idle < PROCESS_SHARE:
             return
-        self._lost_seconds, kept = idle * elapsed, _kept.processes
-        if not (kept and kept.are_running and kept.n_workers == self._n_jobs):
-            # To start them once as much has been lost costs at most twice the best choice.
-            if min(left, _kept.lost_seconds + idle * (elapsed + left)) < START_SECONDS:
-                return
-            kept = None
-        self._may_move, self._lost_seconds, run = False, 0.0, self._jobs[0].run
-        try:
-            size = bytes_in(run) // len(run)
-            share = PROCESS_SHARE + size / _BYTES_A_SECOND / (elapsed * n_busy / n_timed)
-            if idle < share or max(2 * size, bytes_in(self._work)) > SLOT_BYTES:
-                return
-            _kept.processes, _kept.lost_seconds = None, 0.0
-            processes = kept or Processes(self._n_jobs, self._window)
+        if idle < PROCESS_SHARE + self._task_bytes / _BYTES_A_SECOND / (per_task * most):
+            return
+        kept, self._lost_seconds = _kept.processes, idle * elapsed
+        if kept and kept.are_running and kept.n_workers == self._n_jobs:
+            self._move(kept)
+        # To start them once as much has been lost costs at most twice the best choice.
+        elif min(left, _kept.lost_seconds + idle * (elapsed + left)) >= START_SECONDS:
+            self._move(None)
+
+    @cached_property
+    def _task_bytes(self) -> float:
+        """What a process must be sent for a task: infinite, if it cannot be."""
+        run = self._jobs[0].run
+        size = bytes_in(run) / len(run)
+        return size if max(size, bytes_in(self._work)) < 0.75 * SLOT_BYTES else np.inf
+
+    def _move(self, processes: Processes | None) -> None:
+        self._may_move, self._lost_seconds = False, 0.0
+        _kept.processes, _kept.lost_seconds = None, 0.0
+        with suppress(Exception):  # A system may have no processes, or too little shared memory.
+            processes = processes or Processes(self._n_jobs, self._window)
             processes.load(self._work, self._n_threads)
-        except Exception:
-            return  # What cannot be pickled, or finds no shared memory, stays on threads.
-        self._processes, self._longest_run = processes, max(1, processes.slot_bytes // (4 * size))
+            self._processes = processes
+            self._longest_run = max(1, int(processes.slot_bytes / (4 * self._task_bytes)))
         for index, job in enumerate(list(self._jobs)):
             if job.on_thread and job.on_thread.cancel():
                 self._jobs[index] = self._submit(job.run)

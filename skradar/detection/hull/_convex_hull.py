@@ -152,5 +152,6 @@ class ConvexHullDetector(BaseDetector):
     def _statistic(self, X: Array) -> Array:
         points, size = X.reshape(-1, X.shape[-1]), 16 * rows_per_block(self._gauge.planes.shape[1])
         progress = "ConvexHullDetector" if self.verbose else None
-        scores: Array = map_rows(self._gauge, points, size, n_jobs=self.n_jobs, progress=progress)
+        gauge: Any = self._gauge
+        scores: Array = map_rows(gauge, points, size, n_jobs=self.n_jobs, progress=progress)
         return scores.reshape(X.shape[:-1])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from skradar._utils.parallel import block_slices, jobs_for, rows_per_block, run_tasks
+from skradar._utils.parallel import LARGE_BLOCK_VALUES, block_slices, rows_per_block, run_tasks
 from skradar._utils.validation import Array
 
 BlockFunction = Callable[[Array], Array]
@@ -24,6 +24,7 @@ _MIN_BLOCK_ROWS = 4112
 _HELD_BYTES = 2**27
 # So few dot products take less time than BLAS needs to pack the factors of a matrix product.
 _MAX_DOTS = 49
+READING_COST = 8  # To read a number takes as long as so many products with it.
 
 
 def rows_in_block(n_columns: int) -> int:
@@ -64,12 +65,19 @@ def fold_blocks(
     blocks: list[Array],
     n_jobs: int | None,
     combine: Combine = add,
+    width: int | None = None,
 ) -> Any:
-    """Combine ``function(block)`` over blocks, in an order that does not depend on ``n_jobs``."""
+    """Combine ``function(block)`` over blocks, in an order that does not depend on ``n_jobs``.
+
+    ``width`` is about how many products each number enters: by default, one for each column.
+    """
     if len(blocks) == 1:
         return function(blocks[0])
-    n_jobs = jobs_for(len(blocks) * blocks[0].size, n_jobs)
-    return reduce(combine, run_tasks(function, zip(blocks), len(blocks), n_jobs=n_jobs))
+    # A pass lasts too few milliseconds to spend some on a trial of its first block.
+    work = len(blocks) * blocks[0].size * (READING_COST + (width or blocks[0].shape[1]))
+    n_jobs = n_jobs if work > 4 * LARGE_BLOCK_VALUES else 1
+    parts = run_tasks(function, zip(blocks), len(blocks), n_jobs=n_jobs, is_heavy=True)
+    return reduce(combine, parts)
 
 
 class WhitenedRows:
@@ -149,10 +157,16 @@ class WhitenedRows:
         first = self._blocks[0]
         return self._whiten(first[..., :: ceil(first.shape[2] / count)])
 
-    def fold(self, function: Callable[[Array], Any], combine: Combine = add) -> Any:
+    def fold(
+        self, function: Callable[[Array], Any], combine: Combine = add, width: int | None = None
+    ) -> Any:
         """Combine ``function(Z)`` over whitened blocks ``(n_dwells, rank, n_block)``."""
         return fold_blocks(
-            lambda raw: function(self._whiten(raw)), self._blocks, self.n_jobs, combine
+            lambda raw: function(self._whiten(raw)),
+            self._blocks,
+            self.n_jobs,
+            combine,
+            width if self._is_held else None,
         )
 
     def along(self, function: BlockFunction) -> Array:
@@ -160,9 +174,9 @@ class WhitenedRows:
         parts = self.fold(lambda Z: [function(Z)])
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def mean(self, function: BlockFunction) -> Array:
+    def mean(self, function: BlockFunction, width: int | None = None) -> Array:
         """Return the mean over rows, in double precision, given each block's sum."""
-        return self.fold(function) / self.n_live
+        return self.fold(function, add, width) / self.n_live
 
     def subset(self, dwells: Array) -> "WhitenedRows":
         """Return the dwells that a mask selects. A batch of several dwells is one held block."""

@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from skradar._utils.parallel import LARGE_BLOCK_VALUES, TASK_VALUES, run_tasks
-from skradar._utils.row_blocks import WhitenedRows, sum_of_products
+from skradar._utils.row_blocks import READING_COST, WhitenedRows, sum_of_products
 from skradar._utils.validation import Array
 
 # Newton's step would subtract 1.5 E|y| u. Less keeps the iteration climbing on Gaussian rows.
 _MAGNITUDE_SHIFT = 1.2
 _MEAN_RAYLEIGH = np.sqrt(np.pi) / 2
-_READING_COST = 8  # To read a tensor takes as long as its products with so many directions.
 
 
 class Contrast(NamedTuple):
@@ -69,7 +68,7 @@ class TensorField:
     def __call__(self, directions: Array) -> Array:
         narrow = directions.astype(self._tensor.dtype, copy=False)
         _, count, size = directions.shape
-        if (count + _READING_COST) * size**3 <= 4 * LARGE_BLOCK_VALUES:
+        if (count + READING_COST) * size**3 <= 4 * LARGE_BLOCK_VALUES:
             return _contract(narrow, self._tensor)
         # An even number of slabs is shared out, whatever n_jobs is.
         n_slabs = 2 * ceil(size**3 / (4 * TASK_VALUES))
@@ -117,7 +116,7 @@ class RowField:
                 total -= _MAGNITUDE_SHIFT * size.sum(axis=2, keepdims=True) * narrow
             return total
 
-        moments = self._rows.mean(images)
+        moments = self._rows.mean(images, directions.shape[1])
         return moments if contrast.order == 3 else moments - self._gaussian_part(directions)
 
     def _gaussian_part(self, directions: Array) -> Array:
@@ -141,7 +140,7 @@ class RowField:
 
     def trace(self) -> Array:
         """Return ``v_i = sum_j S_ijj`` of real rows, as ``(n_dwells, 1, L)``."""
-        return self._rows.mean(lambda Z: np.einsum("bln,bln->bn", Z, Z)[:, None] @ Z.mT)
+        return self._rows.mean(lambda Z: np.einsum("bln,bln->bn", Z, Z)[:, None] @ Z.mT, 1)
 
     def slice_along(self, vector: Array) -> Array:
         """Return the matrices ``S(v, ., .)`` of real rows."""

@@ -144,7 +144,7 @@ def _has_tensor(n_rows: int, rank: int, is_complex: bool, method: Method) -> boo
 
 def _make_field(rows: WhitenedRows, method: Method, *, has_tensor: bool) -> Field:
     if has_tensor:
-        packed = rows.mean(packed_moments).astype(rows.dtype, copy=False)
+        packed = rows.mean(packed_moments, rows.rank**2 // 8 + 1).astype(rows.dtype, copy=False)
         return TensorField(unpack(packed, rows.rank), rows.n_jobs)
     return RowField(rows, choose_contrast(method.order, rows.is_complex))
 

@@ -126,6 +126,15 @@ def _on_back_end(
                 yield from results
 
 
+def _count_workers(n_jobs: int | None, n_tasks: int) -> int:
+    return effective_n_jobs(n_jobs) if n_tasks > 1 and n_jobs != 1 else 1
+
+
+def _has_back_end() -> bool:
+    """Say whether joblib is configured with workers other than threads."""
+    return type(get_active_backend(prefer="threads")[0]) is not ThreadingBackend
+
+
 def _results(
     function: Callable[..., Result],
     tasks: Iterator[Task],
@@ -133,15 +142,15 @@ def _results(
     n_jobs: int | None,
     is_heavy: bool,
 ) -> Iterator[Result]:
-    n_allowed = effective_n_jobs(n_jobs) if n_tasks > 1 and n_jobs != 1 else 1
+    n_allowed = _count_workers(n_jobs, n_tasks)
     if n_allowed > 1:
         work, n_workers = partial(_run, function, get_config()), min(n_allowed, n_tasks)
         with share_blas(n_workers):
-            if type(get_active_backend(prefer="threads")[0]) is ThreadingBackend:
+            if _has_back_end():
+                yield from _on_back_end(work, tasks, n_tasks, n_workers, is_heavy)
+            else:
                 own = workers.Workers(work, n_tasks, n_allowed, _blas_share(n_workers))
                 yield from own.results(tasks, is_heavy)
-            else:
-                yield from _on_back_end(work, tasks, n_tasks, n_workers, is_heavy)
     # What was too small for workers is left.
     yield from starmap(function, tasks)
 
@@ -173,6 +182,22 @@ def run_tasks(
             end = "\n" if done == n_tasks else ""
             print(f"\r{progress}: {done}/{n_tasks}", end=end, file=sys.stderr, flush=True)
         yield result
+
+
+def run_step(
+    function: Callable[..., Result], tasks: list[Task], n_jobs: int | None
+) -> list[Result]:
+    """Return ``function(*task)`` for the equal tasks of one step of an iteration.
+
+    They should be plain NumPy, and take milliseconds in all: each worker gets one equal share.
+    """
+    n_workers = min(_count_workers(n_jobs, len(tasks)), len(tasks))
+    if n_workers < 2 or _has_back_end():
+        return list(run_tasks(function, tasks, len(tasks), n_jobs=n_jobs))
+    shares = [tasks[share] for share in block_slices(len(tasks), -(-len(tasks) // n_workers))]
+    with share_blas(n_workers):
+        parts = workers.side_by_side(lambda share: list(starmap(function, share)), shares)
+    return [result for part in parts for result in part]
 
 
 def gather(parts: Iterable[Any], n_rows: int) -> Any:

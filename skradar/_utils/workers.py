@@ -57,6 +57,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: vars(_kept).update(vars(_Kept())))
 
 
+def _take_threads(n_threads: int) -> ThreadPoolExecutor:
+    try:
+        return _kept.threads[n_threads].pop()
+    except IndexError:
+        return ThreadPoolExecutor(n_threads, "skradar")
+
+
+def side_by_side(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    """Apply a function to the first item here, while threads wake up for the others."""
+    threads = _take_threads(len(items) - 1)
+    others = [threads.submit(function, item) for item in items[1:]]
+    results = [function(items[0]), *(other.result() for other in others)]
+    _kept.threads[len(others)].append(threads)
+    return results
+
+
 class _Job(NamedTuple):
     run: list[Task]
     result: Callable[[], tuple[list[Any], float]]
@@ -74,10 +90,7 @@ class Workers:
     def __init__(self, work: Work, n_tasks: int, n_jobs: int, n_threads: int) -> None:
         self._work, self._n_tasks, self._n_jobs, self._n_threads = work, n_tasks, n_jobs, n_threads
         self._n_workers, self._window = min(n_jobs, n_tasks), 2 * n_jobs + 2
-        try:
-            self._threads = _kept.threads[n_jobs].pop()
-        except IndexError:
-            self._threads = ThreadPoolExecutor(n_jobs, "skradar")
+        self._threads = _take_threads(n_jobs)
         self._processes: Processes | None = None
         self._is_alone = False
         self._jobs: deque[_Job] = deque()

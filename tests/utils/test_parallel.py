@@ -7,7 +7,7 @@ from sklearn import config_context, get_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skradar._utils import parallel, workers
-from skradar._utils.parallel import gather, map_rows, run_tasks
+from skradar._utils.parallel import gather, map_rows, run_step, run_tasks
 
 
 def blas_threads():
@@ -70,3 +70,13 @@ def test_an_error_reaches_the_caller_and_stops_the_rest():
     with pytest.raises(ZeroDivisionError):
         list(run_tasks(divide, zip(range(500)), 500, n_jobs=2, is_heavy=True))
     assert len(started) < 20
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2, 3, 9])
+@pytest.mark.parametrize("n_tasks", [0, 1, 4, 5])
+def test_a_step_keeps_its_order_and_the_caller_takes_the_first_share(n_jobs, n_tasks):
+    results = run_step(lambda k: (k, threading.get_ident()), [*zip(range(n_tasks))], n_jobs)
+    assert [k for k, _ in results] == list(range(n_tasks))
+    is_here = [place == threading.get_ident() for _, place in results]
+    assert is_here == sorted(is_here, reverse=True)
+    assert sum(is_here) == -(-n_tasks // (n_jobs or 1))

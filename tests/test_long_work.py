@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from copy import deepcopy
 from functools import cache
 
 import joblib
@@ -17,6 +18,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import skradar as sr
+from skradar._utils import workers
 from skradar.datasets import inject_target, make_sea_clutter, split_dwells
 from skradar.model_selection import detection_curve
 from skradar.plotting import RangeDopplerDisplay, RangeTimeDisplay
@@ -149,6 +151,16 @@ def test_a_learner_in_a_threshold_does_not_copy_a_mapped_recording(tmp_path, map
     assert_allclose(detector.score_samples(stack[:8]), expected)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "layout"), [case for case in CASES if "n_jobs" in case.values[0].get_params()]
+)
+def test_processes_give_the_same_bits(monkeypatch, mapped, estimator, layout):
+    for name, value in {"START_SECONDS": 0, "WATCH_SECONDS": 1e-6, "PROCESS_SHARE": -1e9}.items():
+        monkeypatch.setattr(workers, name, value)
+    X, model = mapped(layout)[0][::4], deepcopy(fitted(estimator, layout))
+    assert_array_equal(output(model, X), output(model.set_params(n_jobs=2), X))
+
+
 @pytest.mark.parametrize("display", [RangeDopplerDisplay, RangeTimeDisplay])
 def test_maps_do_not_copy_mapped_input(mapped, display):
     from matplotlib.figure import Figure
@@ -193,6 +205,7 @@ def test_fitted_estimators_survive_saving(tmp_path, estimator, layout):
 # Each job has hundreds of blocks. Its samples are one sample repeated, and so take no memory.
 CHILD = """
 import signal, sys, warnings
+from copy import deepcopy
 from functools import partial
 import numpy as np
 import skradar as sr

@@ -185,15 +185,15 @@ LARGE = [
     applied(sr.LogEuclideanFeatures(), "matrices", 1600),
     applied(sr.LogEuclideanKNN(), "matrices", 1600),
     ("`SPDGraphEmbeddingDR.fit`, {} matrices", 1000, reduction),
-    ("`ConvexHullDetector.fit`, {} rows of 3 features", 12_000, hull),
+    ("`ConvexHullDetector.fit`, {} rows of 3 features", 20_000, hull),
     ("`FalseAlarmControl(SVC()).fit`, {} rows", 5000, control),
     ("`PipelineSearchCV`, 4 candidates, 3 folds, {} rows", 200, search),
     ("`detection_curve`, {} trials", 18_000, curve),
     ("`compare_detectors`, {} rows", 2400, comparison),
     (
-        "`cross_val_decisions`, {} rows",
+        "`cross_val_decisions`, 6 folds, {} rows",
         4000,
-        lambda n: called(cross_val_decisions, sr.TrackDetector(0.01), *labelled(n)),
+        lambda n: called(cross_val_decisions, sr.TrackDetector(0.01), *labelled(n), cv=6),
     ),
 ]
 SMALL = [

@@ -1,18 +1,17 @@
-"""PPSA beside FastICA, and on two workers beside one."""
-
-from functools import partial
+"""PPSA beside FastICA."""
 
 import numpy as np
-from _timing import Row, best_time, two_workers
-from sklearn.decomposition import PCA, FastICA
+from _timing import Row, best_time
+from sklearn.decomposition import FastICA
 from sklearn.pipeline import make_pipeline
 
-from skradar import PPSA, CFARDetector, PerDwell, coskewness, tensor_eigenpairs
+from skradar import PPSA, CFARDetector
 from skradar.datasets import make_dwells
 
 SIZES = [
-    (2000, 3), (3000, 10), (2000, 30), (2000, 64), (65536, 3), (65536, 6), (20000, 30),
-    (60_000, 48), (100_000, 64), (1_000_000, 3), (1_000_000, 12),
+    (500, 4), (2000, 3), (3000, 10), (1000, 20), (2000, 30), (2000, 64), (5000, 50), (4000, 100),
+    (65536, 3), (65536, 6), (20000, 30), (60_000, 48), (100_000, 64), (1_000_000, 3),
+    (1_000_000, 12),
 ]  # fmt: skip
 
 
@@ -50,27 +49,3 @@ def chain():
     theirs = best_time(lambda: [FastICA(random_state=0).fit_transform(dwell) for dwell in stacked])
     work = "PPSA chain, fit and predict, 1000 dwells of 200 x 30"
     yield Row(work, "a loop of FastICA on I and Q", ours, 100 * theirs)
-
-
-def eigenpair_workers():
-    """Two workers beside one, on wide mixtures and on tensors."""
-    sizes = [(65_536, 64), (12_000, 96), (20_000, 200), (100_000, 200)]
-    for n_rows, n_sources in sizes:
-        X = gamma_mixture(n_rows, n_sources)
-        work = f"`PPSA.fit`, {n_rows} x {n_sources}"
-        yield two_workers(work, lambda n_jobs, X=X: PPSA(n_jobs=n_jobs).fit(X))
-    for method, size in [("ppsa", 128), ("all", 10)]:
-        S = coskewness(PCA(whiten=True).fit_transform(gamma_mixture(10_000, size)))
-        run = partial(tensor_eigenpairs, S, method)
-        work = f'`tensor_eigenpairs`, "{method}", L = {size}'
-        yield two_workers(work, lambda n_jobs, run=run: run(n_jobs=n_jobs))
-
-
-def per_dwell_workers():
-    """Two workers beside one, on a transformer that is mostly Python."""
-    stack = np.random.default_rng(0).laplace(size=(1500, 200, 8))
-    ica = FastICA(random_state=0)
-    yield two_workers(
-        "`PerDwell(FastICA())`, 1500 dwells",
-        lambda n_jobs: PerDwell(ica, n_jobs=n_jobs).fit_transform(stack),
-    )

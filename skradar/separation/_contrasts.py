@@ -81,9 +81,9 @@ class TensorField:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""
         return inner(directions, self(directions))
 
-    def trace(self) -> Array:
-        """Return ``v_i = sum_j S_ijj``, as ``(n_dwells, 1, L)``."""
-        return self._tensor.trace(axis1=2, axis2=3)[:, None]
+    def source_matrix(self) -> Array:
+        """Return the sum of the squares of the slices, which averages out their noise."""
+        return (self._unfolded @ self._unfolded.mT).astype(np.float64, copy=False)
 
     def slice_along(self, vector: Array) -> Array:
         """Return the matrices ``S(v, ., .)``."""
@@ -106,7 +106,7 @@ class RowField:
         contrast = self.contrast
 
         def images(Z: Array) -> Array:
-            Y = narrow @ Z
+            Y = narrow @ Z if Z.strides[2] == Z.itemsize else (Z.mT @ narrow.mT).mT  # As Z lies.
             if contrast is SKEWNESS:
                 return sum_of_products(np.square(Y, out=Y), Z)
             size = np.abs(Y)
@@ -138,9 +138,10 @@ class RowField:
 
         return self._rows.mean(sums)
 
-    def trace(self) -> Array:
-        """Return ``v_i = sum_j S_ijj`` of real rows, as ``(n_dwells, 1, L)``."""
-        return self._rows.mean(lambda Z: np.einsum("bln,bln->bn", Z, Z)[:, None] @ Z.mT, 1)
+    def source_matrix(self) -> Array:
+        """Return the slice along the trace ``v_i = sum_j S_ijj`` of real rows, in two passes."""
+        trace = self._rows.mean(lambda Z: np.einsum("bln,bln->bn", Z, Z)[:, None] @ Z.mT, 1)
+        return self.slice_along(trace)
 
     def slice_along(self, vector: Array) -> Array:
         """Return the matrices ``S(v, ., .)`` of real rows."""

@@ -43,6 +43,7 @@ _MAX_TENSOR_RANK = 96
 _MIN_PILOT_RANK = 44
 _PILOT_ROWS_PER_DIMENSION, _MIN_PILOT_STRIDE = 80, 4
 _PILOT = Method("anchored", tol=1e-3, max_iter=20)
+_PILOT_TURN = 0.15  # Radians: about the error of so few rows.
 # Single precision halves the products' cost, which pays once they dominate.
 _MIN_SINGLE_RANK, _MIN_SINGLE_VALUES, _MIN_SINGLE_TOL = 8, 2**14, 1e-5
 # The most that whitening in single precision may magnify a column, and its rounding error.
@@ -102,7 +103,7 @@ def _find_eigenvectors(
     if method.is_tol_a_floor:
         tolerances = partial(sampling_tolerances, rows, n_rows, method.tol)
     if has_pilot:
-        pilot = find_anchors(field, starts, _PILOT, None, is_rough=True)
+        pilot = find_anchors(field, starts, _PILOT, None, _PILOT_TURN)
         starts, has_tensor = pilot.directions, has_tensor and not pilot.converged.all()
         if has_tensor or rounded is whitening or rank < batch.shape[2]:
             rows = whiten_rows(batch, rounded, method, n_jobs, reused=not has_tensor)

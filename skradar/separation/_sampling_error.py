@@ -32,11 +32,11 @@ def sampling_tolerances(
     scatter = inner(residuals, residuals) / (2 * sample.shape[2]) + 1e-30
     if_gaussian = 2 * (rows.rank - 1) / n_rows / (skewness * skewness + 1e-100)
     excess = slopes / (if_gaussian + 1e-30)
-    are_dependent = np.add.reduce(excess / scatter, 1, keepdims=True) > _DEPENDENT * rows.rank
+    are_dependent = np.add.reduce(excess / scatter, 1, keepdims=True) > _DEPENDENT * (rows.rank + 1)
     # Few rows measure one heavy tail badly, so they can only lower its estimate.
     scatter = np.minimum(scatter, 1)
     variances = scatter * if_gaussian
-    is_worth = are_dependent | (variances < _VAGUE_ERROR**2) | (excess > 2 * scatter)
+    is_worth = are_dependent | (variances < _VAGUE_ERROR**2) | (excess > 4 * scatter)
     # A small scatter is mostly what the anchor lets in of other sources, which the climb removes.
     limits = np.minimum(_SHARE_OF_ERROR**2 * variances * scatter**3, _MAX_TOL**2)
     return np.maximum(limits, floor**2), is_worth

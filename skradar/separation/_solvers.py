@@ -27,9 +27,8 @@ _DEFLATION_PATIENCE = 40
 _FIRST_STRIDE, _MAX_STRIDE = 0.9, 20.0
 _MAX_TURN = 0.25  # radians in one step
 _WIDE = 16  # Directions enough for arithmetic to outweigh the cost of a call.
-# The last turn, in radians, of an anchor that is plainly at a source. Its climb does the rest.
-_SETTLED_TURN = 0.04
-_ALIGNED_COSINE = 0.85
+_SETTLED_TURN = 0.04  # radians
+_ALIGNED_COSINE = 0.85  # An anchor so near to its image is plainly at a source.
 
 # From anchors, their contrasts and the squares of their angles to their images, to the square of
 # the angle at which each climb may stop, and which are worth making.
@@ -80,7 +79,7 @@ def solve(
         return _deflate(field, starts, method, guard)
     if method.name == "paper":
         return _iterate_freely(field, starts, method)
-    anchors = find_anchors(field, starts, method, guard, is_rough=tolerances is not None)
+    anchors = find_anchors(field, starts, method, guard, _SETTLED_TURN if tolerances else None)
     if method.name == "anchored":
         return _release(field, anchors, method, guard, tolerances)
     values, exact = _examine(field, anchors.directions, method.tol)
@@ -88,16 +87,15 @@ def solve(
 
 
 def slice_starts(field: Field, shape: tuple[int, int], method: Method) -> Array:
-    """Return the eigenvectors of a slice of the tensor, for ``shape = (n_dwells, rank)``.
+    """Return the eigenvectors of a matrix made from the tensor, for ``shape = (n_dwells, rank)``.
 
-    The paper takes the first slice. The slice along the tensor's trace has each independent
-    source as an eigenvector with its squared skewness, whatever the coordinates.
+    The paper takes the first slice. The field's own matrix has each independent source as an
+    eigenvector with its squared skewness, whatever the coordinates.
     """
-    if method.name == "paper":
-        vector = np.broadcast_to(np.eye(1, shape[1]), (shape[0], 1, shape[1]))
-    else:
-        vector = field.trace()
-    return eigh(field.slice_along(vector))[1].mT
+    if method.name != "paper":
+        return eigh(field.source_matrix())[1].mT
+    first = np.broadcast_to(np.eye(1, shape[1]), (shape[0], 1, shape[1]))
+    return eigh(field.slice_along(first))[1].mT
 
 
 def draw_seed(random_state: Seed) -> int:
@@ -129,10 +127,11 @@ def _examine(field: Field, directions: Array, tol: float) -> tuple[Array, Array]
 
 
 def find_anchors(
-    field: Field, anchors: Array, method: Method, guard: Guard | None, *, is_rough: bool
+    field: Field, anchors: Array, method: Method, guard: Guard | None, settled_turn: float | None
 ) -> Anchors:
     """Maximise the sum of squared contrasts over orthonormal directions.
 
+    An anchor that is plainly at a source has settled once it turns by less than ``settled_turn``.
     Of many directions, those that have hardly turned keep their images, which near a source
     change far less than they do.
     """
@@ -145,7 +144,7 @@ def find_anchors(
         n_iter += running
         values = inner(anchors, images)
         # The undamped step is Newton's on independent sources, but may cycle on others.
-        damping = 1e-12 if step <= _UNDAMPED_STEPS else 0.5 * values**2 + 1e-12
+        damping = 1e-12 if step <= max(_UNDAMPED_STEPS, count // 3) else 0.5 * values**2 + 1e-12
         is_aligned = inner(images, images) * _ALIGNED_COSINE**2 < values * values
         pulls = images * values + damping * anchors
         is_orthonormal = step > 1  # A user's starts need not be.
@@ -156,7 +155,7 @@ def find_anchors(
         anchors = turned if n_dwells == 1 else np.where(running[:, None, None], turned, anchors)
         change = anchors - points
         # Steps are short at a saddle too, but there the image points elsewhere.
-        limits = np.where(is_aligned, _SETTLED_TURN**2, least) if is_rough else least
+        limits = np.where(is_aligned, settled_turn**2, least) if settled_turn else least
         moving = inner(change, change) > limits
         if guard is not None and step >= _ANCHOR_PATIENCE // 2:
             kept = guard.keeps(values)
@@ -185,7 +184,7 @@ def _turn_in_pairs(anchors: Array, pulls: Array, is_aligned: Array) -> Array:
     overlaps = pulls @ anchors.conj().mT
     torques = (overlaps - overlaps.conj().mT) * (is_aligned | is_aligned.mT)
     weights = overlaps.diagonal(axis1=1, axis2=2).real[:, None]
-    half = torques / np.sqrt((weights + weights.mT) ** 2 + np.abs(torques) ** 2) / 2
+    half = torques / (2 * (weights + weights.mT))
     turned = 2 * solve_linear(np.eye(count) - half, anchors) - anchors  # Cayley's transform
     for own, pull, tangled in zip(turned, pulls, ~is_aligned[..., 0], strict=True):
         if np.count_nonzero(tangled) > 1:

@@ -128,18 +128,31 @@ def test_a_dwell_of_lower_rank_gets_silent_outputs():
 
 
 def test_results_do_not_depend_on_n_jobs(mix):
-    for X in [mix(600_000, 4)[2], mix(10_000, 70)[2], make_dwells(180, random_state=0)[0]]:
+    for X in [
+        mix(600_000, 4)[2],
+        mix(10_000, 70)[2],
+        mix(30_000, 48)[2],
+        make_dwells(180, random_state=0)[0],
+    ]:
         assert_array_equal(PPSA(n_jobs=2).fit_transform(X), PPSA().fit_transform(X))
 
 
 @real_and_complex
-def test_results_do_not_depend_on_blocks_or_on_the_tensor(mix, monkeypatch, is_complex):
+@pytest.mark.parametrize("max_tensor_rank", [0, 5])
+def test_results_do_not_depend_on_blocks(mix, monkeypatch, is_complex, max_tensor_rank):
     X = mix(5000, 5, is_complex=is_complex)[2]
+    monkeypatch.setattr(_mixtures, "_MAX_TENSOR_RANK", max_tensor_rank)
     expected = PPSA().fit_transform(X)
     for name, value in {"rows_in_block": lambda _: 150, "_HELD_BYTES": 0}.items():
         monkeypatch.setattr(row_blocks, name, value)
-    monkeypatch.setattr(_mixtures, "_MAX_TENSOR_RANK", 0)
     assert_allclose(PPSA().fit_transform(X), expected, atol=1e-8)
+
+
+def test_the_rows_and_the_tensor_lead_to_the_same_eigenvectors(mix, monkeypatch):
+    X = mix(5000, 5)[2]
+    expected = PPSA(tol=1e-10).fit_transform(X)
+    monkeypatch.setattr(_mixtures, "_MAX_TENSOR_RANK", 0)
+    assert_allclose(PPSA(tol=1e-10).fit_transform(X), expected, atol=1e-8)
 
 
 def test_a_memory_map_is_read_in_blocks(mix, tmp_path):

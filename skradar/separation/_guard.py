@@ -15,8 +15,9 @@ from skradar._utils.arrays import power_of
 from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
 from skradar._utils.whitening import settle_phases
+from skradar.separation._background import Background
 from skradar.separation._contrasts import Contrast, choose_contrast, inner
-from skradar.separation._levelling import LevelledDwells, leverages
+from skradar.separation._leverage import leverages
 
 _PROBES = 3
 _PROBE_SIGMAS = 4.0
@@ -121,10 +122,14 @@ def is_mixture(batch: Array, mean: Array, matrix: Array, order: int, rate: float
 
 
 def is_lone(
-    dwells: LevelledDwells, chosen: Array, directions: Array, values: Array, order: int
+    dwells: Background,
+    chosen: Array,
+    rows: WhitenedRows,
+    directions: Array,
+    values: Array,
+    order: int,
 ) -> Array:
     """Return which directions of the chosen dwells owe their contrast to one cell alone."""
-    rows = dwells.rows.subset(chosen)
     directions = directions.astype(rows.dtype)
     peaks = rows.fold(lambda Z: np.abs(directions @ Z).max(axis=2), np.maximum)
     excess = values - choose_contrast(order, rows.is_complex).gaussian_mean
@@ -134,13 +139,13 @@ def is_lone(
     return (peaks**order / dwells.n_independent[chosen] > np.abs(excess) / 2) & ~has_company
 
 
-def is_texture(dwells: LevelledDwells, chosen: Array, directions: Array) -> Array:
+def is_texture(dwells: Background, chosen: Array, rows: WhitenedRows, directions: Array) -> Array:
     """Return which directions of the chosen dwells are loud in the same cells as the others.
 
     Spikes and patches of clutter are, and independent sources are not. The others are taken all
     together, and then only the strongest axes, to which clutter that is narrow in Doppler keeps.
     """
-    Z = dwells.rows.subset(chosen).first_block()
+    Z = rows.first_block()
     directions, is_live = directions.astype(Z.dtype), dwells.is_live[chosen, None, : Z.shape[2]]
     n_live = is_live.sum(axis=2, keepdims=True) + 1e-9
     limit = np.maximum(0.15, 3 * np.sqrt(dwells.redundancy[chosen] / n_live[..., 0]))

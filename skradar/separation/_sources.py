@@ -1,0 +1,80 @@
+"""The search for sources in echoes: directions that several cells share."""
+
+import numpy as np
+
+from skradar._utils.row_blocks import WhitenedRows
+from skradar._utils.validation import Array
+from skradar.separation._background import CLUTTER, Background
+from skradar.separation._groups import Results, blank_results, in_groups
+from skradar.separation._guard import Guard, is_lone, is_texture, make_guard, seeds_at_rows
+from skradar.separation._mixtures import as_results, reorder, run_method, whiten_rows
+from skradar.separation._solvers import Method
+
+
+def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
+    """Say whether rows are so few that only a sparse source can stand out from the ghosts."""
+    return n_rows <= 8 * rank * (1 + is_complex)
+
+
+def levelled_rows(dwells: Background, chosen: Array, method: Method) -> WhitenedRows:
+    """Return the levelled and whitened cells of the dwells that a mask selects."""
+    rows = whiten_rows(*dwells.levelled(chosen), method, dwells.rows.n_jobs, reused=True)
+    rows.n_live = dwells.n_live[chosen, None].astype(float)
+    return rows
+
+
+def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: float) -> Results:
+    """Return the solutions that the guard keeps, in the first places, and zeros after them."""
+    n_dwells, n_rows, _ = dwells.batch.shape
+    rank, dtype, is_complex = dwells.rank, dwells.whitening.matrix.dtype, dwells.rows.is_complex
+
+    def blank(n_dwells: int) -> Results:
+        return blank_results(n_dwells, rank, directions=np.zeros((n_dwells, rank, rank), dtype))
+
+    def search(chosen: Array, rows: WhitenedRows, guard: Guard, starts: Array | None) -> Results:
+        solution, _ = run_method(rows, method, guard, starts)
+        found = as_results(solution, guard.keeps(solution.values))
+        kept = found["significant"]
+        if kept.any():
+            directions, values = found["directions"], found["contrast"]
+            is_ghost = is_lone(dwells, chosen, rows, directions, values, method.order)
+            is_ghost |= is_texture(dwells, chosen, rows, directions)
+            kept &= ~is_ghost | ((method.order == 4) & (values < 0))
+        found["directions"] *= kept[..., None]
+        found["exact"] &= kept
+        found["converged"] |= ~kept.any(axis=1)
+        return reorder(found, ~kept)
+
+    def of_size(key: int, chosen: Array) -> Results:
+        n_independent, step = divmod(key, 64)
+        guard = make_guard(n_independent, rank, method.order, is_complex, ghost_rate)
+        rows = levelled_rows(dwells, chosen, method)
+        if not is_short(n_rows, rank, is_complex):
+            return search(chosen, rows, guard, None)
+
+        def within(some: Array) -> tuple[Array, WhitenedRows]:
+            mask = chosen.copy()
+            mask[chosen] = some
+            return mask, rows.subset(some)
+
+        def of_count(count: int, some: Array) -> Results:
+            return search(*within(some), guard, seeds[some, :count].astype(dtype))
+
+        # Start only from rows that could lead to a source, so that ghosts are never optimised.
+        Z = rows.along(lambda block: block)
+        seeds, n_seeds, has_company = seeds_at_rows(Z, guard.leverage_limits, step)
+        if not has_company.any():
+            return {}
+        some = seeds[has_company, : n_seeds.max()]
+        is_hopeful = some.any(axis=2) & ~is_texture(dwells, *within(has_company), some)
+        has_company[has_company] = is_hopeful.any(axis=1)
+        return in_groups(np.where(has_company, n_seeds, -1), of_count, blank(len(Z)))
+
+    # Dwells whose counts of independent cells round alike share a guard.
+    grades = np.round(np.log(n_rows / dwells.n_independent[:, 0]) / np.log(1.2))
+    counts = np.round(n_rows / 1.2**grades).astype(int)
+    is_searched = counts > rank + 1
+    if is_short(n_rows, rank, is_complex) and (has_clutter := (kinds == CLUTTER).any(axis=1)).any():
+        # Over a plain floor, the search would find nothing but the clutter's strongest cells.
+        is_searched &= ~has_clutter | (dwells.is_floor.sum(axis=1) < max(2, rank / 4))
+    return in_groups(np.where(is_searched, counts * 64 + dwells.step, -1), of_size, blank(n_dwells))

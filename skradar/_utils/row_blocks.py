@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from skradar._utils.parallel import LARGE_BLOCK_VALUES, block_slices, rows_per_block, run_tasks
+from skradar._utils.parallel import block_slices, rows_per_block, run_step, run_tasks
 from skradar._utils.validation import Array
 
 BlockFunction = Callable[[Array], Array]
@@ -24,6 +24,8 @@ _MIN_BLOCK_ROWS = 4112
 _HELD_BYTES = 2**27
 # So few dot products take less time than BLAS needs to pack the factors of a matrix product.
 _MAX_DOTS = 49
+# About half a millisecond of work, and a tenth of a second.
+MIN_SHARED_PRODUCTS, _MAX_STEP_PRODUCTS = 2**23, 2**31
 READING_COST = 8  # To read a number takes as long as so many products with it.
 
 
@@ -73,11 +75,12 @@ def fold_blocks(
     """
     if len(blocks) == 1:
         return function(blocks[0])
-    # A pass lasts too few milliseconds to spend some on a trial of its first block.
-    work = len(blocks) * blocks[0].size * (READING_COST + (width or blocks[0].shape[1]))
-    n_jobs = n_jobs if work > 4 * LARGE_BLOCK_VALUES else 1
-    parts = run_tasks(function, zip(blocks), len(blocks), n_jobs=n_jobs, is_heavy=True)
-    return reduce(combine, parts)
+    n_products = len(blocks) * blocks[0].size * (READING_COST + (width or blocks[0].shape[1]))
+    if n_products < MIN_SHARED_PRODUCTS:
+        return reduce(combine, map(function, blocks))
+    if n_products < _MAX_STEP_PRODUCTS:
+        return reduce(combine, run_step(function, list(zip(blocks)), n_jobs))
+    return reduce(combine, run_tasks(function, zip(blocks), len(blocks), n_jobs=n_jobs))
 
 
 class WhitenedRows:

@@ -5,14 +5,18 @@ Directions are unit rows ``U`` of shape ``(n_dwells, n_directions, rank)``, and 
 The contrast of a direction is ``<u, g>``, and an eigenvector is parallel to its image.
 """
 
-from functools import partial
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from skradar._utils.parallel import LARGE_BLOCK_VALUES, TASK_VALUES, run_tasks
-from skradar._utils.row_blocks import READING_COST, WhitenedRows, sum_of_products
+from skradar._utils.parallel import TASK_VALUES, run_step
+from skradar._utils.row_blocks import (
+    MIN_SHARED_PRODUCTS,
+    READING_COST,
+    WhitenedRows,
+    sum_of_products,
+)
 from skradar._utils.validation import Array
 
 # Newton's step would subtract 1.5 E|y| u. Less keeps the iteration climbing on Gaussian rows.
@@ -68,14 +72,12 @@ class TensorField:
     def __call__(self, directions: Array) -> Array:
         narrow = directions.astype(self._tensor.dtype, copy=False)
         _, count, size = directions.shape
-        if (count + READING_COST) * size**3 <= 4 * LARGE_BLOCK_VALUES:
+        if (count + READING_COST) * size**3 < 2 * MIN_SHARED_PRODUCTS:
             return _contract(narrow, self._tensor)
         # An even number of slabs is shared out, whatever n_jobs is.
-        n_slabs = 2 * ceil(size**3 / (4 * TASK_VALUES))
-        slabs = zip(np.array_split(self._tensor, n_slabs, axis=1)[:size])
-        work = partial(_contract, narrow)
-        parts = run_tasks(work, slabs, min(n_slabs, size), n_jobs=self._n_jobs, is_heavy=True)
-        return np.concatenate(list(parts), axis=2)
+        slabs = np.array_split(self._tensor, 2 * ceil(size**3 / (4 * TASK_VALUES)), axis=1)
+        parts = run_step(_contract, [(narrow, slab) for slab in slabs if slab.size], self._n_jobs)
+        return np.concatenate(parts, axis=2)
 
     def values(self, directions: Array) -> Array:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""

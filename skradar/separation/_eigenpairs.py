@@ -69,7 +69,7 @@ def tensor_eigenpairs(
         Workers that share the searches of "ppsa" or the paths of "all". The other methods find
         one vector after another. The result does not depend on it.
     verbose : bool, default=False
-        Count the finished groups of paths of "all" on standard error.
+        Count the paths that "all" has left to follow, on standard error.
 
     Returns
     -------

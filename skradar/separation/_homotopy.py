@@ -4,10 +4,11 @@
 a diagonal tensor are known, and are followed while it turns into S. Arriving at that many
 distinct, regular solutions proves that there is no other.
 
-A point is ``(x, value)``, with ``chart @ x = 1`` to fix the scale.
+A point is ``(x, value)``, with ``chart @ x = 1`` to fix the scale. A path is a point, its t, and
+the length of its next step.
 """
 
-from functools import partial
+from collections.abc import Callable
 from math import ceil
 
 import numpy as np
@@ -17,7 +18,9 @@ from skradar._utils.validation import Array
 
 MAX_SIZE = 12
 _ATTEMPTS = 3
-_MAX_STEPS = 2000
+# Paths differ tenfold in their steps, so those that are left are regrouped after each round.
+_MAX_ROUNDS, _ROUND_STEPS = 125, 16
+_MIN_GROUP = 64  # Fewer paths would only take turns at Python's lock.
 _MIN_STEP = 1e-12
 _MAX_CONDITION = 1e7
 
@@ -32,13 +35,14 @@ def all_eigenpairs(tensor: Array, n_jobs: int | None, progress: str | None) -> t
         )
     rng = np.random.default_rng(0)  # Any generic constants lead to the same answer.
     for attempt in range(_ATTEMPTS):
-        homotopy = _Homotopy(tensor, rng)
-        track = partial(homotopy.track, max_step=0.1 / 3**attempt)
-        starts = homotopy.starts()
-        n_groups = ceil(len(starts) / rows_per_block(4 * (size + 1) ** 2, TASK_VALUES))
-        # A power of two of equal groups keeps every worker busy to the end.
-        n_paths = 2**size // 2 ** (n_groups - 1).bit_length()
-        x = map_rows(track, starts, n_paths, n_jobs=n_jobs, progress=progress)
+        homotopy = _Homotopy(tensor, rng, max_step=0.1 / 3**attempt)
+        paths = homotopy.starts()
+        for _ in range(_MAX_ROUNDS):
+            live = np.flatnonzero(paths[:, -2].real < 1)
+            if len(live) == 0 or paths[:, -1].real.min() < _MIN_STEP:
+                break
+            paths[live] = _in_groups(homotopy.advance, paths[live], n_jobs, progress)
+        x = _in_groups(homotopy.finish, paths[:, :-2], n_jobs, None)
         if np.isfinite(x).all() and _are_distinct(x, n_jobs):
             return _real_pairs(tensor, x)
     raise ValueError(
@@ -48,11 +52,21 @@ def all_eigenpairs(tensor: Array, n_jobs: int | None, progress: str | None) -> t
     )
 
 
+def _in_groups(
+    function: Callable[[Array], Array], paths: Array, n_jobs: int | None, progress: str | None
+) -> Array:
+    """Apply a function to an even number of equal groups of paths, whatever ``n_jobs`` is."""
+    n_pairs = ceil(len(paths) / rows_per_block(paths.shape[1] ** 2, TASK_VALUES))
+    size = max(ceil(len(paths) / (2 * n_pairs)), _MIN_GROUP)
+    label = progress and f"{progress}, {len(paths)} left"
+    return map_rows(function, paths, size, n_jobs=n_jobs, progress=label)
+
+
 class _Homotopy:
     """The eigenproblem of ``(1 - t) * twist * identity + t * tensor``."""
 
-    def __init__(self, tensor: Array, rng: np.random.Generator) -> None:
-        size = len(tensor)
+    def __init__(self, tensor: Array, rng: np.random.Generator, max_step: float) -> None:
+        size, self.max_step = len(tensor), max_step
         self.unfolded = tensor.reshape(size, -1).astype(complex)
         # A complex twist keeps the paths apart for every t below 1.
         self.twist = np.exp(1j * rng.uniform(0.5, np.pi - 0.5))
@@ -86,21 +100,19 @@ class _Homotopy:
         return points - step, np.linalg.norm(step, axis=1) / np.linalg.norm(points, axis=1)
 
     def starts(self) -> Array:
-        """Return the solutions at t = 0."""
+        """Return the paths at t = 0."""
         size = len(self.chart)
         corners = (np.arange(1, 2**size)[:, None] >> np.arange(size)) & 1
-        return np.c_[corners, np.full(len(corners), self.twist)] / (corners @ self.chart)[:, None]
+        points = np.c_[corners, np.full(len(corners), self.twist)] / (corners @ self.chart)[:, None]
+        return np.c_[points, np.tile([0, self.max_step / 4], (len(points), 1))]
 
-    def track(self, starts: Array, max_step: float) -> Array:
-        """Follow paths from t = 0 to 1, each at its own step length, and return the unit x.
-
-        They are NaN unless all are regular solutions.
-        """
-        points = starts.copy()
-        t, steps = np.zeros((len(points), 1)), np.full((len(points), 1), max_step / 4)
-        for _ in range(_MAX_STEPS):
+    def advance(self, paths: Array) -> Array:
+        """Follow paths towards t = 1 for one round, each at its own step length."""
+        paths, max_step = paths.copy(), self.max_step
+        points, t, steps = paths[:, :-2], paths[:, -2:-1].real, paths[:, -1:].real
+        for _ in range(_ROUND_STEPS):
             live = np.flatnonzero(t < 1)
-            if len(live) == 0 or steps.min() < _MIN_STEP:
+            if len(live) == 0:
                 break
             here, now, later = points[live], t[live], np.minimum(t[live] + steps[live], 1)
             midway = here + (later - now) / 2 * self.velocity(here, now)
@@ -111,8 +123,12 @@ class _Homotopy:
             good = (first < max_step / 10) & (second < np.maximum(first / 30, 1e-10))
             points[live[good]], t[live[good]] = guess[good], later[good]
             steps[live] = np.minimum(steps[live] * np.where(good, 1.5, 0.4)[:, None], max_step)
+        return paths
+
+    def finish(self, points: Array) -> Array:
+        """Return the unit x of points near t = 1, or NaN unless all are regular solutions."""
         for _ in range(3):
-            points, _ = self.correct(points, np.ones_like(t))
+            points, _ = self.correct(points, np.ones((len(points), 1)))
         points /= np.linalg.norm(points[:, :-1], axis=1, keepdims=True)
         return points[:, :-1] * (1 if self._are_regular(points) else np.nan)
 

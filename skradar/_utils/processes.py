@@ -9,6 +9,7 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import time
 import warnings
 import weakref
@@ -106,6 +107,12 @@ def _work(call: tuple[Any, ...], job: bytes, *room: Any) -> bytes:
     return _pack((result, issued), *room, read=_copy_at)[0]
 
 
+@lru_cache
+def _globals_of(filename: str) -> dict[str, Any]:
+    spaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return next((own for own in spaces if own.get("__file__") == filename), {"__name__": filename})
+
+
 def _close(executor: ProcessPoolExecutor, name: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked child leaves them to its parent.
         executor.shutdown(kill_workers=True)
@@ -159,6 +166,9 @@ class Processes:
         if issued is None:
             self.has_failed = True
             return self._function(job)
-        for warning in issued:
-            warnings.warn_explicit(*warning)
+        for message, category, filename, line in issued:
+            # Filters name a module, and its registry shows a repeated warning once.
+            home = _globals_of(filename)
+            registry = home.setdefault("__warningregistry__", {})
+            warnings.warn_explicit(message, category, filename, line, home["__name__"], registry)
         return result

@@ -65,6 +65,10 @@ def test_warnings_and_errors_in_a_process_reach_the_caller():
     with pytest.warns(RuntimeWarning, match="the last") as caught:
         assert spread(complain)[1] > N_TASKS / 2
     assert len(caught) == 1
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        spread(lambda k: np.log(np.zeros(1)))
+    # Python forgets what it has shown whenever a library touches the filters.
+    assert 0 < len(caught) < N_TASKS / 4
     with pytest.raises(ZeroDivisionError):
         spread(lambda k: 1 / (k - 30))
 

@@ -1,5 +1,6 @@
 """Whitening of a batch of dwells in double precision, with a relative rank cut."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -145,8 +146,13 @@ def _triangular_factor(rows: Array) -> Array:
 
 def settle_phases(columns: Array) -> Array:
     """Give each column the sign or phase that is positive along one arbitrary, fixed vector."""
-    reference = np.sqrt(np.arange(2.0, columns.shape[1] + 2)) @ columns
+    reference = _arbitrary_vector(columns.shape[1]) @ columns
     return columns * np.sign(reference + _TINY).conj()[:, None]
+
+
+@lru_cache(maxsize=8)
+def _arbitrary_vector(size: int) -> Array:
+    return np.sqrt(np.arange(2.0, size + 2))
 
 
 def _matrix_and_inverse(axes: Array, spreads: Array) -> tuple[Array, Array]:

@@ -120,7 +120,7 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         if plan.ghost_rate is not None:
             check_coherent(data, plan.adapting, type(self).__name__)
         results = self._separate(data, plan, (*_FITTED, "rank", "n_iter", *extra))
-        rank = int(results["rank"].max())
+        rank = max(results["rank"].tolist())
         if rank == 0:
             raise ValueError("Every column of X is constant: pass rows that differ.")
         if rank < plan.n_outputs and self.n_components is not None:
@@ -190,9 +190,9 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         except ValueError:
             check_finite(data)  # Whitening notices NaN, which saves a pass, but not its place.
             raise
-        if not results["converged"].all():
+        if n_failed := len(stack) - np.count_nonzero(results["converged"]):
             warnings.warn(
-                f"{name} did not converge in {(~results['converged']).sum()} of {len(stack)} "
+                f"{name} did not converge in {n_failed} of {len(stack)} "
                 f"dwell(s) within max_iter={self.max_iter}: raise max_iter or tol.",
                 ConvergenceWarning,
                 stacklevel=4,

@@ -23,15 +23,9 @@ from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening, fit_whitening
 from skradar.separation._echoes import fit_echoes
 from skradar.separation._groups import blank_results, in_groups
-from skradar.separation._guard import (
-    FEW_DIMENSIONS,
-    is_mixture,
-)
-from skradar.separation._mixtures import (
-    Plan,
-    Results,
-    fit_mixtures,
-)
+from skradar.separation._guard import FEW_DIMENSIONS
+from skradar.separation._mixtures import Plan, Results, fit_mixtures
+from skradar.separation._plain import is_mixture
 from skradar.separation._quiet import fit_quiet
 
 _MIN_TELLING_ROWS = 100
@@ -106,7 +100,7 @@ def _fit_whitened(batch: Array, plan: Plan, n_jobs: int | None) -> Results:
         )
         return _fit_one_rank(batch if dwells.all() else batch[dwells], part, plan, n_jobs)
 
-    if ranks.min() == plan.max_rank >= plan.n_outputs:
+    if min(ranks.tolist()) == plan.max_rank >= plan.n_outputs:
         results = _fit_one_rank(batch, whitening, plan, n_jobs)
     else:
         filters = np.zeros((n_dwells, plan.n_outputs, n_columns), matrix.dtype)
@@ -122,7 +116,8 @@ def _fit_whitened(batch: Array, plan: Plan, n_jobs: int | None) -> Results:
 def _fit_one_rank(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | None) -> Results:
     """Return the results of dwells that share one rank: plain mixtures, or echoes to guard."""
     rank = whitening.matrix.shape[1]
-    plan = plan._replace(n_outputs=min(plan.n_outputs, rank))
+    if rank < plan.n_outputs:
+        plan = plan._replace(n_outputs=rank)
     # A few sources cannot be told from ghosts unless they are skewed and the rows are many. Filters
     # that are fitted once, for other rows, make no ghosts there.
     is_skewness = plan.method.order == 3 and whitening.matrix.dtype.kind != "c"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainccinv, chdtri, ndtri
+from scipy.special import betainccinv, ndtri
 
 from skradar._utils.arrays import power_of
 from skradar._utils.row_blocks import WhitenedRows
@@ -22,7 +22,6 @@ from skradar.separation._leverage import leverages
 _PROBES = 3
 _PROBE_SIGMAS = 4.0
 _CANDIDATES_PER_DIRECTION = 4
-_MIN_ROWS_TESTED, _ROWS_TESTED_PER_DIMENSION = 512, 12
 # In more dimensions than this, one skewed axis is a long target, and the others may be noise.
 FEW_DIMENSIONS = 6
 # In fewer rows of so few dimensions, a mixture shows faintly and a ghost can hardly be made.
@@ -54,7 +53,7 @@ class Guard(NamedTuple):
         return clear
 
 
-def _risk(n_rows: int, n_dimensions: int, rate: float) -> float:
+def dwell_risk(n_rows: int, n_dimensions: int, rate: float) -> float:
     """Return the share of dwells that may be mistaken. Few dimensions make only faint ghosts."""
     decades = (n_dimensions + 1) / (
         4 if n_dimensions <= FEW_DIMENSIONS and n_rows < _FEW_ROWS else 2
@@ -66,7 +65,7 @@ def _risk(n_rows: int, n_dimensions: int, rate: float) -> float:
 def make_guard(n_rows: int, rank: int, order: int, is_complex: bool, rate: float) -> Guard:
     """Return the limits that Gaussian rows of any covariance pass at about ``rate`` per row."""
     contrast = choose_contrast(order, is_complex)
-    rate = _risk(n_rows, rank * (1 + is_complex), rate) / n_rows
+    rate = dwell_risk(n_rows, rank * (1 + is_complex), rate) / n_rows
     left = np.arange(rank, 0, -1.0)
     share = 1.0 if is_complex else 0.5
     # Leverage over n_rows - 1 follows a beta law, exactly.
@@ -82,43 +81,6 @@ def make_guard(n_rows: int, rank: int, order: int, is_complex: bool, rate: float
     flat = -chance / (1 + chance / (2 if is_complex else 3))  # Kurtosis is bounded below.
     lower = {"skewness": -upper, "kurtosis": flat, "magnitude": np.full(rank, -np.inf)}
     return Guard(contrast, leverage, upper[:, None], lower[contrast.name][:, None])
-
-
-def is_mixture(batch: Array, mean: Array, matrix: Array, order: int, rate: float) -> Array:
-    """Return which dwells are skewed in the bulk, or for kurtosis, flat.
-
-    Noise and clutter are neither, whatever their level and texture, and targets have little say.
-    """
-    n_rows, rank, is_complex = batch.shape[1], matrix.shape[1], matrix.dtype.kind == "c"
-    if is_complex and order == 3:
-        return np.zeros(len(batch), bool)
-    stride = max(1, n_rows // max(_MIN_ROWS_TESTED, _ROWS_TESTED_PER_DIMENSION * rank))
-    Z = matrix @ (batch[:, ::stride].mT - mean)
-    n_tested, leverage = Z.shape[2], leverages(Z)[:, None]
-    risk = _risk(n_tested, rank * (1 + is_complex), rate)
-    alike = np.vecdot(Z[..., 1:], Z[..., :-1]).real.sum(axis=1) / (n_tested * rank)
-    alike = np.minimum(np.maximum(alike, 0) ** 3, 0.8)
-    redundancy = (1 + alike) / (1 - alike)
-    found = np.zeros(len(batch), bool)
-    if order == 4:
-        extra = 1 if is_complex else 2
-        flatness = 1 - np.mean(leverage**2, axis=(1, 2)) / leverage.mean(axis=(1, 2)) ** 2 / (
-            1 + extra / rank
-        )
-        error = extra * np.sqrt(2 * redundancy / (n_tested * rank * (rank + extra)))
-        found = flatness - 2 * redundancy / n_tested > -ndtri(risk) * error
-    if is_complex:
-        return found
-    # An odd, bounded function of each row, less the part that a shift of the mean would move.
-    leverage /= -2 * max(1, rank / 3)
-    weights = np.exp(leverage)
-    weights -= np.vecdot(weights, 1 + leverage * (2 / rank))[..., None] / n_tested
-    Z *= weights
-    squares = Z.sum(axis=2) ** 2
-    scores = squares / (np.vecdot(Z, Z) - squares / n_tested + 1e-12)
-    limit = chdtri(rank, risk)
-    most = 0.7 * (limit - rank) if rank > FEW_DIMENSIONS else np.inf
-    return found | (np.minimum(scores / redundancy[:, None], most).sum(axis=1) > limit)
 
 
 def is_lone(

@@ -196,6 +196,7 @@ def as_filters(found: Results, whitening: Whitening, plan: Plan) -> Results:
     found["components"] = directions @ whitening.matrix
     if "mixing" in plan.wanted:
         # The least-squares inverse. The ridge serves directions that are repeated.
-        gram = directions @ directions.conj().mT + 1e-14 * np.eye(plan.n_outputs)
+        gram = directions @ directions.conj().mT
+        gram.reshape(len(gram), -1)[:, :: plan.n_outputs + 1] += 1e-14
         found["mixing"] = whitening.inverse @ solve_linear(gram, directions).conj().mT
     return found

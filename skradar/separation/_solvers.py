@@ -167,7 +167,7 @@ def find_anchors(
         if not np.count_nonzero(running):
             break
         moving = running[:, None, None] & moving if count >= _WIDE else running[:, None, None]
-        points = np.where(moving, anchors, points)
+        points = anchors if moving.size == 1 else np.where(moving, anchors, points)
         images = _refresh(field, points, images, moving)
     return Anchors(anchors, points, images, n_iter, ~running)
 
@@ -239,7 +239,7 @@ def _release(
     if np.count_nonzero(exact) < exact.size:
         directions = np.where(exact, directions, homes)
         values = inner(directions, _refresh(field, directions, images, ~exact))
-    return Solution(directions, values, exact, n_iter + steps.max(axis=(1, 2)), converged)
+    return Solution(directions, values, exact, n_iter + np.maximum.reduce(steps, (1, 2)), converged)
 
 
 def _refresh(field: Field, directions: Array, images: Array, wanted: Array) -> Array:

@@ -43,11 +43,6 @@ def rows_per_block(values_per_row: float, budget: int = BLOCK_VALUES) -> int:
     return max(1, int(budget // max(values_per_row, 1)))
 
 
-def jobs_for(n_values: int, n_jobs: int | None) -> int | None:
-    """Return ``n_jobs`` for one pass over so many numbers, or 1 if even a trial would cost more."""
-    return n_jobs if n_values > 4 * BLOCK_VALUES else 1
-
-
 def block_slices(n_rows: int, block_size: int) -> list[slice]:
     """Cut rows into blocks. They never depend on ``n_jobs``, so neither do results."""
     block_size = max(1, block_size)
@@ -141,6 +136,7 @@ def _results(
     n_tasks: int,
     n_jobs: int | None,
     is_heavy: bool,
+    holds_lock: bool,
 ) -> Iterator[Result]:
     n_allowed = _count_workers(n_jobs, n_tasks)
     if n_allowed > 1:
@@ -150,7 +146,7 @@ def _results(
                 yield from _on_back_end(work, tasks, n_tasks, n_workers, is_heavy)
             else:
                 own = workers.Workers(work, n_tasks, n_allowed, _blas_share(n_workers))
-                yield from own.results(tasks, is_heavy)
+                yield from own.results(tasks, is_heavy, holds_lock)
     # What was too small for workers is left.
     yield from starmap(function, tasks)
 
@@ -171,12 +167,13 @@ def run_tasks(
     that trial, for a few long tasks such as the fits of folds. Unless joblib is configured
     otherwise, workers are threads, or processes where threads are seen to wait for Python's lock.
     Those get ``function`` once and each task anew, so bind what the tasks share to the function.
-    ``progress`` labels a counter on standard error.
+    ``holds_lock`` marks tasks that are nearly all Python, which two threads would slow down: brief
+    ones stay with the caller until processes pay. ``progress`` labels a counter on standard error.
 
     ``function`` must return its result and write to no shared array, because it may run in
     another process, or on another machine.
     """
-    results = _results(function, iter(tasks), n_tasks, n_jobs, is_heavy)
+    results = _results(function, iter(tasks), n_tasks, n_jobs, is_heavy, holds_lock)
     for done, result in enumerate(results, 1):
         if progress:
             end = "\n" if done == n_tasks else ""
@@ -223,7 +220,6 @@ def map_rows(
     *,
     n_jobs: int | None = None,
     progress: str | None = None,
-    holds_lock: bool = False,
 ) -> Any:
     """Apply ``function`` to blocks of X's first axis, and `gather` the results along it.
 
@@ -231,7 +227,5 @@ def map_rows(
     """
     blocks = block_slices(len(X), block_size)
     tasks = ((X[block],) for block in blocks)
-    parts = run_tasks(
-        function, tasks, len(blocks), n_jobs=n_jobs, progress=progress, holds_lock=holds_lock
-    )
+    parts = run_tasks(function, tasks, len(blocks), n_jobs=n_jobs, progress=progress)
     return gather(parts, len(X))

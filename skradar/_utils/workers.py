@@ -26,16 +26,14 @@ Task = tuple[Any, ...]
 # A function of a run of tasks, which returns their results and the seconds that each took.
 Work = Callable[[list[Task]], tuple[list[Any], float]]
 
-# Quick tasks go to a worker in runs of about this length. A thread takes few, to bound memory.
-RUN_SECONDS, _THREAD_RUN_TASKS = 0.05, 8
+# Quick tasks go to a process in runs of about this length.
+RUN_SECONDS = 0.05
 # A first task that is still running after this long is heavy.
 _TRIAL_SECONDS = 0.0003
 # Less work than this is done sooner without threads.
 MIN_THREAD_SECONDS = 0.004
 # Threads are judged after this long, if ten times as much is still to do.
 WATCH_SECONDS = 0.02
-# Threads that keep so many cores busy take turns at the lock, and one alone is faster.
-_TAKING_TURNS = 0.9, 1.3
 # What processes cost: their start, a share of all work, and the copying of each task.
 START_SECONDS, PROCESS_SHARE, _BYTES_A_SECOND = 1.0, 0.03, 5e9
 
@@ -92,26 +90,28 @@ class Workers:
         self._n_workers, self._window = min(n_jobs, n_tasks), 2 * n_jobs + 2
         self._threads = _take_threads(n_jobs)
         self._processes: Processes | None = None
-        self._is_alone = False
         self._jobs: deque[_Job] = deque()
-        self._longest_run, self._n_done, self._lost_seconds = _THREAD_RUN_TASKS, 0, 0.0
+        self._longest_run, self._n_done, self._lost_seconds = n_tasks, 0, 0.0
         # Workers start no processes of their own, and joblib's settings can rule them out.
         is_main = threading.current_thread() is threading.main_thread() and not parent_process()
         self._may_move = is_main and type(get_active_backend()[0]) is not ThreadingBackend
         self._start, self._cpu = time.perf_counter(), time.process_time()
 
-    def results(self, tasks: Iterator[Task], is_heavy: bool) -> Iterator[Any]:
+    def results(self, tasks: Iterator[Task], is_heavy: bool, holds_lock: bool) -> Iterator[Any]:
         """Yield the results in order: only the first, if the rest are not worth a worker."""
         jobs, seconds, n_left = self._jobs, np.inf, self._n_tasks - 1
+        self._is_alone = holds_lock and self._may_move
         try:
             jobs.append(self._submit([next(tasks)]))
-            if not is_heavy and self._waited_for_first(_TRIAL_SECONDS):
+            if not (is_heavy or self._is_alone) and self._waited_for_first(_TRIAL_SECONDS):
                 seconds = jobs[0].result()[1]
             if seconds * n_left < MIN_THREAD_SECONDS:
                 tasks = iter(())
             while jobs:
                 while len(jobs) < self._window:
-                    length = min(run_length(seconds, n_left, self._n_workers), self._longest_run)
+                    # Threads are cheap to hand work to, so their runs are a tenth as long.
+                    each = seconds if self._processes else 10 * seconds
+                    length = min(run_length(each, n_left, self._n_workers), self._longest_run)
                     if not (run := list(islice(tasks, length))):
                         break
                     jobs.append(self._submit(run))
@@ -147,18 +147,21 @@ class Workers:
         # Until the first tasks are done, these are the least that they can take.
         per_task = elapsed / max(self._n_done, self._n_workers)
         left, idle = per_task * self._n_tasks - elapsed, 1 - busy / most
-        if left < START_SECONDS and per_task < WATCH_SECONDS / 4:
-            self._is_alone |= _TAKING_TURNS[0] < busy < _TAKING_TURNS[1]
-        if left < 10 * WATCH_SECONDS or idle < PROCESS_SHARE:
-            return
-        if idle < PROCESS_SHARE + self._task_bytes / _BYTES_A_SECOND / (per_task * most):
-            return
-        kept, self._lost_seconds = _kept.processes, idle * elapsed
-        if kept and kept.are_running and kept.n_workers == self._n_jobs:
-            self._move(kept)
-        # To start them once as much has been lost costs at most twice the best choice.
-        elif min(left, _kept.lost_seconds + idle * (elapsed + left)) >= START_SECONDS:
-            self._move(None)
+        # What processes could save of each task, in seconds of one core.
+        saving = (idle - PROCESS_SHARE) * per_task * most
+        if left > 10 * WATCH_SECONDS and saving > self._task_bytes / _BYTES_A_SECOND:
+            kept, self._lost_seconds = _kept.processes, idle * elapsed
+            if kept and kept.are_running and kept.n_workers == self._n_jobs:
+                self._move(kept)
+            # To start them once as much has been lost costs at most twice the best choice.
+            elif min(left, _kept.lost_seconds + idle * (elapsed + left)) > START_SECONDS:
+                self._move(None)
+        was_alone = self._is_alone
+        self._is_alone &= not self._processes and per_task < WATCH_SECONDS / 2
+        if self._processes or was_alone != self._is_alone:
+            for index, job in enumerate(list(self._jobs)):
+                if was_alone or (job.on_thread and job.on_thread.cancel()):
+                    self._jobs[index] = self._submit(job.run)
 
     @cached_property
     def _task_bytes(self) -> float:
@@ -175,9 +178,6 @@ class Workers:
             processes.load(self._work, self._n_threads)
             self._processes = processes
             self._longest_run = max(1, int(processes.slot_bytes / (4 * self._task_bytes)))
-        for index, job in enumerate(list(self._jobs)):
-            if job.on_thread and job.on_thread.cancel():
-                self._jobs[index] = self._submit(job.run)
 
     def _release(self) -> None:
         if self._processes and (self._jobs or self._processes.has_failed):

@@ -92,15 +92,21 @@ def test_joblibs_settings_and_a_costly_start_keep_work_on_threads(monkeypatch):
     assert spread(int)[1] == 0
 
 
-def test_short_tasks_that_only_take_turns_are_left_to_the_caller(monkeypatch):
-    # One core's worth of time is used, whatever else the machine is doing.
-    monkeypatch.setattr(time, "process_time", time.perf_counter)
-    monkeypatch.setattr(workers, "START_SECONDS", np.inf)
-    monkeypatch.setattr(processes, "IDLE_SECONDS", 0)
-    tasks = [()] * 1000
-    places = run_tasks(lambda: time.sleep(2e-4) or threading.get_ident(), tasks, 1000, n_jobs=2)
-    first, *_, last = places
-    assert first != threading.get_ident() == last
+@pytest.mark.parametrize("start", [0, np.inf])
+def test_tasks_that_hold_the_lock_stay_with_the_caller_until_processes_pay(monkeypatch, start):
+    monkeypatch.setattr(workers, "START_SECONDS", start)
+    monkeypatch.setattr(workers, "WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0 if start else 300)
+
+    def place(k):
+        time.sleep(0.002)
+        return k, (os.getpid(), threading.get_ident())
+
+    results = run_tasks(place, zip(range(1000)), 1000, n_jobs=2, holds_lock=True)
+    numbers, (first, *_, last) = zip(*results, strict=True)
+    assert numbers == tuple(range(1000))
+    assert first == (os.getpid(), threading.get_ident())
+    assert last == first if start else last[0] != first[0]
 
 
 def test_a_call_inside_a_process_or_between_results_works():

@@ -6,9 +6,18 @@ from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
 from skradar.separation._background import CLUTTER, Background
 from skradar.separation._groups import Results, blank_results, in_groups
-from skradar.separation._guard import Guard, is_lone, is_texture, make_guard, seeds_at_rows
+from skradar.separation._guard import (
+    FEW_DIMENSIONS,
+    Guard,
+    dwell_risk,
+    is_lone,
+    is_texture,
+    make_guard,
+    seeds_at_rows,
+)
+from skradar.separation._independence import are_heavy_sources
 from skradar.separation._mixtures import as_results, reorder, run_method, whiten_rows
-from skradar.separation._solvers import Method
+from skradar.separation._solvers import ALGORITHMS, Method
 
 
 def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
@@ -28,28 +37,44 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     n_dwells, n_rows, _ = dwells.batch.shape
     rank, dtype, is_complex = dwells.rank, dwells.whitening.matrix.dtype, dwells.rows.is_complex
 
+    n_floor, is_spiky = dwells.is_floor.sum(axis=1), dwells.law.is_spiky
+    # Over a plain floor, a search would find nothing but the clutter's strongest cells.
+    is_clutter = (is_spiky | (kinds == CLUTTER).any(axis=1)) & (n_floor > max(2, rank / 3))
+    # A mixture of as many sources as columns has no floor, unless it was whitened.
+    may_be_mixed = np.where(n_floor == rank, is_spiky, n_floor <= max(2, rank / 3))
+    may_be_mixed &= rank > 1 and (is_complex or method.order == 4)
+    risk = dwell_risk(n_rows, rank * (1 + is_complex), ghost_rate)
+
     def blank(n_dwells: int) -> Results:
         return blank_results(n_dwells, rank, directions=np.zeros((n_dwells, rank, rank), dtype))
 
     def search(chosen: Array, rows: WhitenedRows, guard: Guard, starts: Array | None) -> Results:
         solution, _ = run_method(rows, method, guard, starts)
         found = as_results(solution, guard.keeps(solution.values))
-        kept = found["significant"]
+        kept, directions, values = found["significant"], found["directions"], found["contrast"]
         if kept.any():
-            directions, values = found["directions"], found["contrast"]
             is_ghost = is_lone(dwells, chosen, rows, directions, values, method.order)
-            is_ghost |= is_texture(dwells, chosen, rows, directions)
+            is_ghost |= is_texture(dwells, chosen, rows, directions) | is_clutter[chosen, None]
             kept &= ~is_ghost | ((method.order == 4) & (values < 0))
+        if starts is None and (some := may_be_mixed[chosen] & ~kept.all(axis=1)).any():
+            outputs = directions[some].astype(rows.dtype) @ rows.subset(some).first_block()
+            facts = dwells.is_live[chosen][some], dwells.n_independent[chosen][some]
+            some[some] = are_heavy_sources(outputs, *facts, risk)
+            if some.any():  # The search has not waited for the faint ones.
+                patience = None if method.name in ALGORITHMS else guard
+                solution, _ = run_method(rows.subset(some), method, patience)
+                for name, part in as_results(solution, solution.exact | True).items():
+                    found[name][some] = part
         found["directions"] *= kept[..., None]
         found["exact"] &= kept
         found["converged"] |= ~kept.any(axis=1)
         return reorder(found, ~kept)
 
     def of_size(key: int, chosen: Array) -> Results:
-        n_independent, step = divmod(key, 64)
+        n_independent, step, is_probed = map(int, np.unravel_index(key, sizes))
         guard = make_guard(n_independent, rank, method.order, is_complex, ghost_rate)
         rows = levelled_rows(dwells, chosen, method)
-        if not is_short(n_rows, rank, is_complex):
+        if not is_probed:
             return search(chosen, rows, guard, None)
 
         def within(some: Array) -> tuple[Array, WhitenedRows]:
@@ -73,8 +98,8 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     # Dwells whose counts of independent cells round alike share a guard.
     grades = np.round(np.log(n_rows / dwells.n_independent[:, 0]) / np.log(1.2))
     counts = np.round(n_rows / 1.2**grades).astype(int)
-    is_searched = counts > rank + 1
-    if is_short(n_rows, rank, is_complex) and (has_clutter := (kinds == CLUTTER).any(axis=1)).any():
-        # Over a plain floor, the search would find nothing but the clutter's strongest cells.
-        is_searched &= ~has_clutter | (dwells.is_floor.sum(axis=1) < max(2, rank / 4))
-    return in_groups(np.where(is_searched, counts * 64 + dwells.step, -1), of_size, blank(n_dwells))
+    is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
+    is_searched = (counts > rank + 1) & (~is_clutter | (may_be_mixed & ~is_probed))
+    sizes = n_rows + 1, 64, 2
+    keys = np.ravel_multi_index((counts, dwells.step, is_probed), sizes, mode="clip")
+    return in_groups(np.where(is_searched, keys, -1), of_size, blank(n_dwells))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skradar._utils.factorisations import solve_linear
+from skradar._utils.parallel import LARGE_BLOCK_VALUES
 from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening
@@ -94,6 +95,7 @@ def _find_eigenvectors(
     has_tensor = _has_tensor(n_rows, rank, False, method)
     rounded = _rounded(whitening, n_rows) if method.is_tol_a_floor else whitening
     stride = n_rows // (_PILOT_ROWS_PER_DIMENSION * rank)
+    # The first field is that of the subsample, if there is one.
     has_pilot = rank >= _MIN_PILOT_RANK and stride >= _MIN_PILOT_STRIDE
     first, on_tensor = (batch[:, ::stride], False) if has_pilot else (batch, has_tensor)
     rows = whiten_rows(first, rounded, method, n_jobs, reused=not on_tensor)
@@ -109,8 +111,9 @@ def _find_eigenvectors(
             rows = whiten_rows(batch, rounded, method, n_jobs, reused=not has_tensor)
             field = _make_field(rows, method, has_tensor=has_tensor)
         else:
+            held = batch.size <= 2 * LARGE_BLOCK_VALUES  # To centre more again costs little.
             rows = WhitenedRows(
-                batch, whitening.mean, None, single=True, reused=True, n_jobs=n_jobs
+                batch, whitening.mean, None, single=True, reused=held, n_jobs=n_jobs
             )
             field = CentredField(rows, whitening.matrix)
     return solve(field, starts, method, tolerances=tolerances)

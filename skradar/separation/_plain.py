@@ -7,6 +7,7 @@ from scipy.special import chdtri, ndtri
 
 from skradar._utils.row_blocks import centre
 from skradar._utils.validation import Array
+from skradar.separation._contrasts import inner
 from skradar.separation._guard import FEW_DIMENSIONS, dwell_risk
 from skradar.separation._leverage import leverages
 
@@ -47,7 +48,7 @@ def _is_skewed(Z: Array, share: Array, risk: float) -> Array:
     powers = Z * Z
     exponents = narrowing @ powers
     weights = np.exp(exponents)
-    weights -= np.vecdot(weights, exponents + rank / 2, keepdims=True) * (2 / rank / n_rows)
+    weights -= inner(weights, exponents + rank / 2) * (2 / rank / n_rows)
     squares = np.matvec(Z, weights) ** 2
     scores = squares / (np.matvec(powers, weights * weights) - squares / n_rows + 1e-12)
     return np.add.reduce(np.minimum(scores * share[:, None], most), 1) > limit

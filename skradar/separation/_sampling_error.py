@@ -21,10 +21,10 @@ def sampling_tolerances(
 ) -> tuple[Array, Array]:
     """Return the square of the angle at which each climb may stop, and which are worth making.
 
-    ``rows`` may be a subsample of the ``n_rows``.
-    ``slopes`` are the squares of the angles from the anchors to their images. An eigenvector's
-    variance is about ``(rank - 1) * var(y^2 - skewness * y) / (n_rows * skewness^2)``, for its
-    output y. The ``var`` is 2 for a Gaussian y, and 0 for a source that is either on or off.
+    ``rows`` may be a subsample of the ``n_rows``, and ``slopes`` are the squares of the angles from
+    the anchors to their images. The variance of an eigenvector with output y is about
+    ``(rank - 1) * var(y^2 - skewness * y) / (n_rows * skewness^2)``. The *scatter* is half of that
+    ``var``: 1 for a Gaussian y, and 0 for a source that is either on or off.
     """
     sample = rows.sample(_SAMPLED_ROWS)
     outputs = anchors @ sample

@@ -26,7 +26,7 @@ _ANCHOR_PATIENCE = 10
 _DEFLATION_PATIENCE = 40
 _FIRST_STRIDE, _MAX_STRIDE = 0.9, 20.0
 _MAX_TURN = 0.25  # radians in one step
-_WIDE = 16  # Directions enough for arithmetic to outweigh the cost of a call.
+_WIDE = 20  # Directions enough for arithmetic to outweigh the cost of a call.
 _SETTLED_TURN = 0.04  # radians
 _ALIGNED_COSINE = 0.85  # An anchor so near to its image is plainly at a source.
 
@@ -208,7 +208,8 @@ def _release(
     homes, directions, images, n_iter, converged = anchors
     values, tangents = _uphill(directions, images)
     slopes = inner(tangents, tangents)
-    limits, is_near = method.tol**2, slopes >= 0
+    limits: float | Array = method.tol**2
+    is_near = slopes >= 0
     if tolerances is not None:
         limits, is_near = tolerances(directions, values, slopes)
     if guard is not None:

@@ -143,6 +143,14 @@ def test_a_wide_mixture_with_gaussian_directions_gives_up_its_sources(rng):
     assert matched_correlation(sources, PPSA(20).fit_transform(X)).min() > 0.99
 
 
+def test_sources_that_the_subsample_misses_are_found(rng):
+    sources = rng.exponential(size=(16_000, 44))
+    sources[::4, :6] = 0
+    sources[:, :3] *= rng.random((16_000, 3)) < 0.002
+    outputs = PPSA().fit_transform(sources @ rng.normal(size=(44, 44)))
+    assert matched_correlation(sources, outputs).min() > 0.98
+
+
 def test_fewer_components_are_the_strongest_of_all(mix):
     X = mix(4000, 6)[2]
     assert_allclose(PPSA(2).fit_transform(X), PPSA().fit_transform(X)[:, :2], atol=1e-10)

@@ -2,60 +2,111 @@
 
 Scores are in decibels, so that a texture adds to them. A detector describes its law in Gaussian
 noise by a function that turns rates into the scores that are exceeded at those rates.
+
+One posterior decides. Its hypotheses are the Gaussian law and a sample of textured ones, each with
+or without targets. A texture is continuous with the bulk of the scores, and its tail falls at least
+as fast as Pareto's. Targets are few, and may have any strengths above the bulk.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtr, softmax
 
 from skradar._utils.rates import binomial_interval
+from skradar._utils.textures import MAX_LAWS, N_GAUSSIAN, Law, Laws, even_draws, textured_laws
 from skradar._utils.thresholds import CONFIDENCE, Calibration
 from skradar._utils.validation import Array
-
-Law = Callable[[Array], Array]
 
 # Fewer independent cells than this cannot show a tail.
 MIN_CELLS = 48
 # The factor within which a law for Gaussian backgrounds holds on slopes, at edges and so on.
-LAW_TOLERANCE = 1.35
-# Texture adds to the Gaussian law a power of the surprise, -log(rate): about the zeroth for K
-# clutter, the square root for log-normal and the first for Pareto.
-_POWERS = np.linspace(-1.1, 1.9, 16)
-_N_SPREADS, _N_BINS = 21, 26
+LAW_TOLERANCE = 1.3
+# The prior chance of the Gaussian law, and the share of the cells that targets seldom pass.
+TRUST, _TARGET_SHARE = 0.85, 0.007
+# The posterior's quantile that is the threshold. Too low costs more alarms than too high saves.
+_CAUTION = 0.65
+
+# Bins are in gaps above the median. A gap reaches from there to the top tenth of the scores.
+_EDGES = np.r_[np.arange(-1, 3.3, 0.2), 3.2 + np.geomspace(0.25, 12, 9)]
+_STARTS = np.r_[-np.inf, _EDGES]
+# Targets of one strength spread over so many gaps.
+_BUMP = 0.35
 
 
-def _target_laws(edges: Array, gap: float) -> Array:
-    """Return the share of targets in each bin, for a range of strengths and of spreads."""
-    centres = np.geomspace(2 * gap, edges[-1] + 6, 14)[:, None]
-    above = np.concatenate([ndtr((centres - edges) / width) for width in (1.5, 3.5, 9.0)])
-    return -np.diff(above, append=0) / above[:, :1]
+def _deviance(counts: Array, expected: Array) -> Array:
+    """Return how far below its greatest each bin's Poisson log likelihood is."""
+    return expected - counts - counts * np.log(expected / np.maximum(counts, 1e-9))
 
 
-def _tail_models(gaussian: Law, surprises: Array, gaps: Array) -> Array:
-    """Return (n_powers * n_gaps, n_surprises) scores that rise by each gap in one surprise."""
-    points = np.append(surprises, surprises[0] + 1)
-    base = gaussian(np.exp(-points))
-    base = base - base[0]
-    shapes = (points / points[0]) ** _POWERS[:, None] - 1
-    shapes = shapes / shapes[:, -1:]
-    # A tail that is no wider than the Gaussian one keeps its shape.
-    models = np.minimum(gaps / base[-1], 1)[:, None] * base
-    models = models + np.maximum(gaps - base[-1], 0)[:, None] * shapes[:, None]
-    return models.reshape(-1, len(points))[:, :-1]
+def _target_evidence(counts: Array, clutter: Array, weights: Array, usual: float) -> Array:
+    """Return the log likelihood of the counts with targets, beside each row of clutter's counts.
+
+    The targets' strengths are any mixture of bumps, which EM fits. For that freedom they pay in
+    each bin that they fill, and again if they are many more than ``usual``.
+    """
+    widths = np.diff(_STARTS, append=20)
+    centres = (_STARTS[1:] + widths[1:] / 2)[_EDGES > 1.1, None]
+    bumps = -np.diff(ndtr((centres - _STARTS) / _BUMP), append=0) + 1e-12
+    seen, due = weights * counts, bumps @ weights
+    sizes = np.maximum(counts - clutter, 0.1) @ bumps.T
+    for _ in range(12):
+        sizes *= (seen / (clutter + sizes @ bumps)) @ bumps.T / due
+    targets = sizes @ bumps
+    freedom = np.log1p(weights * targets**2 / np.maximum(counts, 1)) @ np.minimum(
+        widths / (2 * _BUMP), 1
+    )
+    price = 1.55 * np.log(usual) + freedom / 2 + np.log1p((sizes.sum(axis=1) / usual) ** 2)
+    return -_deviance(counts, clutter + targets) @ weights - price
 
 
-def _posterior(counts: Array, clutter: Array, targets: Array, shares: Array) -> Array:
-    """Weigh each share of targets (the first is none) and each clutter model by bin counts."""
-    seen = counts > 0
-    counts, clutter = counts[seen], np.maximum(clutter[:, seen], 1e-12)
-    evidence = [np.log(clutter) @ counts]
-    for share in shares[1:]:
-        mixed = np.log((1 - share) * clutter + share * targets[:, None, seen]) @ counts
-        peak = mixed.max(axis=0)
-        evidence.append(peak + np.log(np.exp(mixed - peak).mean(axis=0) / (len(shares) - 1)))
-    return softmax(evidence - np.repeat(0.5 * ((_POWERS - 0.4) / 0.5) ** 2, _N_SPREADS))
+def _quantiles(ordered: Array, rates: Array) -> Array:
+    return ordered[np.clip(len(ordered) * (1 - rates), 0, len(ordered) - 1).astype(np.intp)]
+
+
+def _aligned(
+    laws: Laws, ordered: Array, n_free: float, wide: float, has_targets: bool
+) -> tuple[Laws, Array, Array]:
+    """Move the laws on to the scores. Also return each one's share of them, and its prior weight.
+
+    The textures meet two quantiles within their error, the higher the wider they are. The Gaussian
+    law is never widened. Each law leaves its own share of the top scores to targets.
+    """
+    jitter, aside = even_draws(len(laws.shift)).T[3:, :, None]
+    aside = 0.12 * aside**5 * has_targets
+    rates = np.clip(max(500 / n_free, 0.5 - 0.7 * wide), 0.12, 0.5) / np.array([1, 4])
+    found, own = _quantiles(ordered, aside + (1 - aside) * rates), laws.levels(rates)
+    error = np.hypot(2.5 / np.sqrt(rates[0] * n_free), 0.01 + 0.06 * wide)
+    widening = np.log(np.maximum(np.diff(found), 1e-3) / np.diff(own)) + error * (2 * jitter - 1)
+    stretch = np.exp(widening)
+    stretch[:N_GAUSSIAN] = np.clip(stretch[:N_GAUSSIAN], 0.7, 1)
+    laws = Laws(laws.surprises, found[:, :1] - stretch * own[:, :1], stretch)
+    # Student's law lets a score be far from the sum that the laws assume.
+    prior = 2 * error / 0.08 * (2 + (widening[:, 0] / 0.08) ** 2) ** -1.5 / len(own)
+    # Few seas rise by over 12 dB from their top tenth to their top thousandth. That is worth
+    # knowing only where the cells are too few to show it.
+    rises = np.diff(laws.levels(np.array([0.1, 1e-3])))[:, 0]
+    return laws, 1 - aside, prior / (1 + (rises / 12) ** 8) ** min(1000 / n_free, 1)
+
+
+def _posterior(counts: Array, clutter: Array, prior: Array, wide: float, usual: float) -> Array:
+    """Return the chance of each law without targets and, if any are ``usual``, with them."""
+    # No law is exact, so a bin's count has a relative error besides that of counting. The lower
+    # half says little of the tail, and the wider the texture the less its shoulder does.
+    errors = np.where(_STARTS < -0.1, 0.2, 0.035)
+    errors += wide * np.interp(_STARTS, [0.8, 1.6], [wide, 0.08])
+    weights = 1 / (1 + counts * errors**2)
+    evidence = [-_deviance(counts, clutter) @ weights]
+    if usual:
+        evidence.append(_target_evidence(counts, clutter, weights, usual))
+    return softmax(np.log(prior + 1e-300) + evidence)
+
+
+def _bunching(scores: Array) -> float:
+    """Return how many neighbouring high scores are surely worth no more than one."""
+    runs = scores[: len(scores) // 16 * 16].reshape(-1, 16)
+    if len(runs) < 2:
+        return 1.0
+    counts = np.count_nonzero(runs > np.quantile(runs, 0.95), axis=1)
+    return float(counts.var() / (16 * 0.05 * 0.95) / (1 + 3 / np.sqrt(len(runs))))
 
 
 def fit_spiky_tail(
@@ -65,89 +116,58 @@ def fit_spiky_tail(
     *,
     redundancy: float = 1.0,
     has_targets: bool = True,
-    is_plain: bool = True,
+    trust: float = 0.0,
 ) -> Calibration:
     """Set the threshold that the clutter among ``scores`` exceeds with probability ``pfa``.
 
-    The top of the scores is fitted as a mixture of a textured tail and, if ``has_targets``, a few
-    targets of unknown strength. Everything is averaged over the posterior, on a grid, which also
-    gives the interval. ``redundancy`` scores are worth one independent score. Unless it
-    ``is_plain`` that the clutter is spiky, a bump in the tail is taken for weak targets.
+    ``scores`` are finite, in dB, and in the order of their cells, of which ``redundancy`` are worth
+    one independent cell. ``trust`` is the prior chance that the ``gaussian`` law holds. If there is
+    any, that law's threshold is kept wherever it gives at most `LAW_TOLERANCE` times the rate.
     """
-    n_scores = len(scores)
-    # No tail is so true to its model that more cells than this should be believed.
-    n_free = min(n_scores / redundancy, 60_000 if has_targets else 1e6)
-    top = float(np.clip(max(2000 / n_free, 3 * pfa), 0.05 if has_targets else 0.01, 0.3))
-    top = max(top, min(1.5 * pfa, 0.9))
-    start, middle = np.quantile(scores, [1 - top, 1 - top / np.e])
-    gap = max(float(middle - start), 1e-3)
-    error = 4.5 / np.sqrt(n_free * top)
-    gaps = gap * np.exp(np.linspace(-error - 0.25 * has_targets, error, _N_SPREADS))
-    falls = np.linspace(0, np.sqrt(max(np.log(top / pfa), 0) + 16), 48) ** 2
-    models = _tail_models(gaussian, falls - np.log(top), gaps)
+    ordered = np.sort(scores).astype(float)
+    redundancy = max(redundancy, _bunching(scores))
+    n_free = max(len(scores) / redundancy, 8)
+    median, top = _quantiles(ordered, np.array([0.5, 0.1]))
+    usual_median, usual_top, analytic = gaussian(np.array([0.5, 0.1, pfa]))
+    gap, usual_gap = max(top - median, 1e-3), max(usual_top - usual_median, 1e-3)
+    wide = max(1 - usual_gap / gap, 0)
+    laws = textured_laws(gaussian, pfa, int(np.clip(n_free, MAX_LAWS // 4, MAX_LAWS)))
+    laws, shares, prior = _aligned(laws, ordered, n_free, wide, has_targets)
+    levels, lenient, tops = laws.levels(np.minimum([pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)).T
+    holds = (lenient < analytic) & (trust > 0)
+    # Targets among the reference cells widen the scores, but only downwards.
+    prior *= np.where(holds, max(trust, 0.6), 1 - trust)
+    lifts = np.maximum(tops[:N_GAUSSIAN] - usual_top, 0) / usual_gap
+    prior[:N_GAUSSIAN] = trust * np.exp(-0.5 * lifts**2 / (0.08**2 + 1.4 / n_free)) / N_GAUSSIAN
+    holds[:N_GAUSSIAN] = trust > 0
 
-    def survival(excess: Array | float) -> Array:
-        return np.exp([-np.interp(excess, model, falls) for model in models])
+    edges = median + gap * _EDGES
+    counts = np.diff(np.searchsorted(ordered, edges), prepend=0, append=len(ordered)) / len(ordered)
+    clutter = np.maximum(-np.diff(laws.rates(edges), prepend=1, append=0) * shares, 1e-12)
+    # A target fills as many cells as are worth one.
+    n_targets = max(_TARGET_SHARE * len(scores), 3) * has_targets
+    chances = _posterior(n_free * counts, n_free * clutter, prior, wide, n_targets)
 
-    edges = gap * 10 * np.linspace(0, 1, _N_BINS) ** 1.5
-    bins = np.searchsorted(edges, scores[scores > start] - start) - 1
-    counts = np.bincount(bins, minlength=_N_BINS) * n_free / n_scores
-    # These are the shares of the top scores that may be targets.
-    most = min(max(0.02, 0.007 * redundancy, 14 / n_free) / top, 0.5)
-    shares = np.append(0, np.geomspace(max(most / 30, 1 / (n_free * top)), most, 12 * has_targets))
-    clutter = -np.diff(survival(edges), append=0)
-    weights = _posterior(counts, clutter, _target_laws(edges, gap), shares)
-    is_likely = weights.max(axis=0) > 1e-5 * weights.max()
-    models, weights = models[is_likely], weights[:, is_likely].ravel()
-    starts = top * (1 - shares) / (1 - top * shares)
-
-    def rates(level: float) -> Array:
-        return np.outer(starts, survival(level)).ravel()
-
-    def percentiles(values: Array, *shares: float) -> Array:
-        return np.quantile(values, shares, weights=weights, method="inverted_cdf")
-
-    # An error on the low side costs more alarms than one on the high side saves. But far beyond
-    # the data, the mean rate is that of the wildest model, and would blind the detector.
-    levels = np.array([np.interp(np.log(starts / pfa), falls, model) for model in models])
-    level, highest = percentiles(levels.T.ravel(), 0.5, 0.8)
-    if weights @ rates(highest) >= pfa:
-        level = highest
-    elif weights @ rates(level) > pfa:
-        level = brentq(lambda value: weights @ rates(value) - pfa, level, highest, xtol=0.01)
-    n_alarms = pfa * n_scores / redundancy
-    counted = (pfa, pfa)
-    if n_alarms >= 5 and (is_plain or not has_targets):
-        # Where the scores show the rate themselves, the model only chooses within their error. Real
-        # seas have bumps in their tails, so only what lies well beyond the model counts as targets.
-        doubt = np.exp(1 / np.sqrt(n_alarms))
-        shown = np.minimum(pfa * np.array([doubt, 1 / doubt]) ** 0.6, 1)
-        least, greatest = np.quantile(scores, 1 - shown) - start
-        if not has_targets or least - level < min(1.6 * gap, 6.5):
-            level, counted = np.clip(level, least, greatest), (pfa / doubt**2, pfa * doubt**2)
-    low, high = percentiles(rates(level), (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2)
-    slack = 1.15 * max(10 / n_alarms, 1) ** 0.25
-    interval = float(min(low / slack, counted[0])), float(min(max(high * slack, counted[1]), 1))
-    return Calibration(float(start + level), "tail", interval, n_scores)
-
-
-def gaussian_interval(
-    pfa: float, ratio: float, error: float, level: float, channel_pfa: float
-) -> tuple[float, float]:
-    """Bound the Pfa of a Gaussian threshold, given how well the law held at a moderate rate.
-
-    ``ratio`` times the expected number of values, with a relative ``error``, passed the level of
-    rate ``level``. A texture too slight to be seen there grows as the square of the surprise.
-    """
-    deep, shallow = -np.log(channel_pfa), -np.log(level)
-    growth = max((deep / shallow) ** 2, 1)
-    deviation = np.log(max(ratio, 1e-3))
-    low = min(deviation - error, 0) * np.sqrt(growth)
-    high = max(deviation + 1.7 * error, 0) * growth
-    tolerance = np.log(LAW_TOLERANCE) * max(np.log(pfa) / np.log(1e-3), 1)
-    return pfa * float(np.exp(low - tolerance)), float(
-        np.exp(min(np.log(pfa) + high + tolerance, 0))
+    # Where the scores show the rate themselves, a law only chooses within their error. Among
+    # targets they are an upper bound.
+    n_alarms, least, greatest = pfa * n_free, -np.inf, np.inf
+    if n_alarms >= 2:
+        least, greatest = _quantiles(ordered, pfa * np.exp(np.array([1, -1]) / np.sqrt(n_alarms)))
+    thresholds = np.where(
+        holds, levels, np.clip(levels, [[least], [-np.inf]][: len(chances)], greatest)
     )
+
+    def percentiles(values: Array, shares: Array | float) -> Array:
+        return np.quantile(values.ravel(), shares, weights=chances.ravel(), method="inverted_cdf")
+
+    threshold = float(percentiles(np.where(holds, analytic, thresholds), _CAUTION))
+    is_analytic = trust > 0 and threshold <= analytic
+    threshold = float(analytic) if is_analytic else threshold
+    rates = laws.rates(threshold + (levels - thresholds).T).T
+    low, high = percentiles(rates, 0.5 + np.array([-0.5, 0.5]) * CONFIDENCE)
+    slack = LAW_TOLERANCE * max(10 / n_alarms, 1) ** 0.2
+    interval = float(min(low, pfa) / slack), float(min(max(high, pfa) * slack, 1))
+    return Calibration(threshold, "analytic" if is_analytic else "tail", interval, len(scores))
 
 
 def bounded_by_alarms(
@@ -158,56 +178,64 @@ def bounded_by_alarms(
     All alarms, targets too, bound the rate from above. Those just over the threshold may well be
     false, so the interval makes room for them.
     """
-    n_free = len(margins) / redundancy
-    n_alarms = np.count_nonzero(margins > 0) / redundancy
-    n_weak = n_alarms - np.count_nonzero(margins > 6) / redundancy
-    most = float(binomial_interval(n_alarms, n_free, CONFIDENCE)[1])
-    fewest_weak, most_weak = binomial_interval(n_weak, n_free, CONFIDENCE)
+    counts = np.array([np.count_nonzero(margins > level) for level in (0, 6)]) / redundancy
+    (fewest, fewest_weak), (most, most_weak) = binomial_interval(
+        [counts[0], counts[0] - counts[1]], len(margins) / redundancy, CONFIDENCE
+    )
     low, high = interval
     if fewest_weak > pfa:
-        high = max(high, min(1.5 * float(most_weak), most))
+        high = max(high, min(1.5 * most_weak, most))
     if most < pfa:
-        low = min(low, float(binomial_interval(n_alarms, n_free, CONFIDENCE)[0]))
-    return low, min(high, max(1.2 * most, pfa))
+        low = min(low, fewest)
+    return float(low), float(min(high, max(1.2 * most, pfa)))
 
 
-def _is_excess(count: float, expected: float) -> bool:
-    """Say whether a count is more than chance and the tolerance of a Gaussian law explain."""
-    return bool(count > 1.15 * expected + 3.5 * np.sqrt(expected))
+def check_law(
+    scores: Array, pfa: float, gaussian: Law, redundancy: float, trust: float = TRUST
+) -> tuple[Calibration, bool]:
+    """Return the Gaussian threshold, and whether any count is high enough to shake that trust."""
+    rates = np.array([0.1, 0.02, 3e-3, 7e-4])
+    *levels, fade, analytic = gaussian(np.append(rates, [0.9, pfa]))
+    # What is far out can only be targets, unless the bulk says otherwise.
+    near = scores[scores < levels[-1] + 6]
+    counts = np.array([np.count_nonzero(near > level) for level in levels]) / redundancy
+    expected = rates * len(scores) / redundancy
+    allowed = 1.05 * expected + (2 * np.sqrt(expected) + 3) * trust**2
+    # In few channels, a texture shows sooner in the fades.
+    is_wide = np.count_nonzero(scores < fade) / redundancy > allowed[0] and counts[1] > expected[1]
+    is_doubted = is_wide or np.any(counts > allowed)
+    # A texture too slight to be seen in the top tenth grows as the square of the power.
+    growth = max(10 ** ((analytic - levels[0]) / 5), 3)
+    deviation, error = np.log(max(counts[0], 0.5) / expected[0]), 1 / np.sqrt(expected[0])
+    tolerance = np.log(1.35) * max(np.log(pfa) / np.log(1e-3), 1)
+    low = min(deviation - error, 0) * np.sqrt(growth) - tolerance
+    high = max(deviation + 1.7 * error, 0) * growth + tolerance
+    interval = pfa * np.exp(low), np.exp(min(np.log(pfa) + high, 0))
+    interval = bounded_by_alarms(interval, scores - analytic, pfa, redundancy)
+    return Calibration(float(analytic), "analytic", interval, len(scores)), bool(is_doubted)
 
 
 def calibrate_blind(
-    scores: Array, pfa: float, gaussian: Law, *, redundancy: float = 1.0
+    scores: Array,
+    pfa: float,
+    gaussian: Law,
+    *,
+    redundancy: float = 1.0,
+    has_targets: bool = True,
+    trust: float = TRUST,
 ) -> Calibration:
-    """Set a threshold without labels: the Gaussian one, unless the bulk of the scores is spiky.
+    """Set a threshold without labels: the Gaussian one, unless the scores are spikier than its law.
 
-    ``scores`` are finite, in dB, and grow with a cell's power. ``gaussian`` maps an array of rates
-    to the scores that Gaussian noise exceeds at those rates. Targets are far out, so only the
-    shoulder of the distribution is tested.
+    The arguments are those of `fit_spiky_tail`, which is spared where no count speaks against the
+    law.
     """
-    level, beyond = 0.1, 0.002
-    lower, upper, analytic = gaussian(np.array([level, beyond, pfa]))
-    n_free = len(scores) / redundancy
-    count = np.count_nonzero((scores > lower) & (scores <= upper)) / redundancy
-    expected = (level - beyond) * n_free
-    # Very spiky clutter has more cells far out than any number of targets would explain.
-    is_wild = np.count_nonzero(scores > upper) / redundancy > 0.08 * n_free + 2 * np.sqrt(
-        0.08 * n_free
+    usual, is_doubted = check_law(scores, pfa, gaussian, redundancy, trust)
+    if not is_doubted or len(scores) < MIN_CELLS * redundancy:
+        return usual
+    found = fit_spiky_tail(
+        scores, pfa, gaussian, redundancy=redundancy, has_targets=has_targets, trust=trust
     )
-    # Scores that keep their mean show a texture only farther out, and in the fades.
-    rates = np.array([0.9, 0.02, 5e-4])
-    fades, _, far, _ = (
-        np.bincount(np.searchsorted(gaussian(rates), scores), minlength=4) / redundancy
-    )
-    is_wide = _is_excess(fades, 0.1 * n_free) and _is_excess(far, 0.024 * n_free)
-    if n_free >= MIN_CELLS and (is_wild or is_wide or _is_excess(count, expected)):
-        found = fit_spiky_tail(scores, pfa, gaussian, redundancy=redundancy)
-        # A bump just over the threshold, in more cells than targets fill, is the sea's own.
-        shown = float(np.quantile(scores, 1 - pfa))
-        is_crowded = np.mean(scores > found.threshold) > 0.006 + pfa
-        if n_free * pfa >= 10 and is_crowded and shown < found.threshold + 9:
-            return found._replace(threshold=shown, pfa_interval=(0.0, 2 * pfa))
+    if found.source == "tail":
         return found
-    interval = gaussian_interval(pfa, count / expected, 1 / np.sqrt(expected), level, pfa)
-    interval = bounded_by_alarms(interval, scores - analytic, pfa, redundancy)
-    return Calibration(float(analytic), "analytic", interval, len(scores))
+    (low, high), (other_low, other_high) = usual.pfa_interval, found.pfa_interval
+    return usual._replace(pfa_interval=(min(low, other_low), max(high, other_high)))

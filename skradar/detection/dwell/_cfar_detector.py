@@ -16,6 +16,7 @@ from skradar._utils.parallel import block_slices, map_rows, rows_per_block
 from skradar._utils.reference_window import Axis, Window
 from skradar._utils.sample_kind import is_real_valued
 from skradar._utils.scales import SCORE_LIMIT_DB, blank_value
+from skradar._utils.spikiness import TRUST
 from skradar._utils.thresholds import Calibration, calibrate, negatives_needed
 from skradar._utils.validation import DWELLS, Array, as_numeric, check_option, validate_input
 from skradar.detection.calibration import BaseDetector
@@ -70,7 +71,7 @@ def _read_background(
 
 def _as_clutter_map(
     found: Survey,
-    measure: Callable[[Array | None], Survey],
+    measure: Callable[[Array | None, float], Survey],
     keep: Array | None,
     stack: Array,
     pfa: float,
@@ -84,7 +85,8 @@ def _as_clutter_map(
         quiet = quiet_cells(stack, plan.scale, plan.window.rows.step, looks, whole)
         if quiet is None:
             return found
-        found = measure(quiet[..., None] & (True if keep is None else keep))
+        # Their fringes reach into the quiet spells too, so it takes more to show a tail there.
+        found = measure(quiet[..., None] & (True if keep is None else keep), 0.999)
         is_steady = found.gains.max() < 10
     else:
         # A Gaussian rise over a good part of the scene is no mover.
@@ -278,14 +280,14 @@ class CFARDetector(BaseDetector):
             )
         keep = None if labels is None else self._lines(labels.is_background[..., None])
 
-        def measure(keep: Array | None) -> Survey:
+        def measure(keep: Array | None, trust: float) -> Survey:
             def read(n_values: int) -> Iterator[Array]:
                 for block in _read_background(stack, keep, self.scale_, n_values):
                     yield without_offsets(block, self._has_offset)
 
-            return survey(read, plan, pfa, reading, has_targets=labels is None)
+            return survey(read, plan, pfa, reading, labels is None, trust)
 
-        found = measure(keep)
+        found = measure(keep, TRUST)
         if self.along == "time" and is_auto(self.method):
             found = _as_clutter_map(found, measure, keep, stack, pfa, X)
         self._plan, self._interval = found.plan, found.pfa_interval

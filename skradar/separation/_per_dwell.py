@@ -80,6 +80,7 @@ class PerDwell(ArrayOutputMixin, MetaEstimatorMixin, StatelessTransformer):
             len(stack),
             n_jobs=self.n_jobs,
             progress="PerDwell" if self.verbose else None,
+            holds_lock=True,
         )
         outputs = gather(_of_one_shape(results), len(stack))
         return outputs if data.ndim == 3 else outputs[0]

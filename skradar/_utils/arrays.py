@@ -87,6 +87,33 @@ def frames_of(rows: Array, length: int, step: int) -> Array:
     return sliding_window_view(rows, length, axis=-1)[..., ::step, :]
 
 
+def wrap_ends(values: Array, reach: int) -> Array:
+    """Return values whose last axis goes on for ``reach`` more at each end, as Doppler does."""
+    if reach > values.shape[-1]:
+        return values.take(np.arange(-reach, values.shape[-1] + reach), axis=-1, mode="wrap")
+    return np.concatenate([values[..., -reach:], values, values[..., :reach]], axis=-1)
+
+
+def _wrapped_run(combine: np.ufunc, values: Array, width: int) -> Array:
+    """Combine shifted copies of the whole array, several times faster than scipy's filters."""
+    padded = wrap_ends(values, width // 2)
+    flat, size = padded.ravel(), padded.size - width + 1
+    total = flat.copy()
+    for shift in range(1, width):
+        combine(total[:size], flat[shift : size + shift], out=total[:size])
+    return total.reshape(padded.shape)[..., : values.shape[-1]]
+
+
+def wrapped_mean(values: Array, width: int) -> Array:
+    """Return the running mean over an odd ``width`` of the last axis, which wraps."""
+    return _wrapped_run(np.add, values, width) / width
+
+
+def wrapped_max(values: Array, width: int) -> Array:
+    """Return the running maximum over an odd ``width`` of the last axis, which wraps."""
+    return _wrapped_run(np.maximum, values, width)
+
+
 def spread_evenly(n_rows: int, n_wanted: int) -> Array:
     """Return the indices of up to ``n_wanted`` rows, and at least one, from first to last."""
     return np.linspace(0, n_rows - 1, min(n_rows, max(1, n_wanted))).round().astype(np.intp)

@@ -1,14 +1,17 @@
 """Series of several polarisations or receivers, whose columns are pulse x channel."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from skradar._utils.arrays import power_of, to_unit_power, without_offset
+from skradar._utils.arrays import power_of, to_unit_power
+from skradar._utils.parallel import map_rows
 from skradar._utils.validation import (
     Array,
+    check_finite,
     check_integer,
-    check_option,
     check_pulses,
     validate_input,
 )
@@ -17,11 +20,24 @@ from skradar._utils.validation import (
 RANK_TOLERANCE = 1e-5
 
 
-def validate_series(estimator: Any, X: Any, *, reset: bool) -> Array:
-    """Validate series against the estimator's ``n_channels`` and ``remove_offset``."""
+def check_channels(estimator: Any) -> int:
+    """Check an estimator's ``remove_offset``, and return its ``n_channels``."""
     n_channels = check_integer("n_channels", estimator.n_channels)
-    check_option("remove_offset", estimator.remove_offset, (True, False))
-    series = validate_input(estimator, X, ["series"], reset=reset, keep_integers=True)
+    offset = np.asarray(estimator.remove_offset)
+    is_number = offset.dtype.kind in "iufc" and offset.shape in ((), (n_channels,))
+    is_flag = offset.ndim == 0 and (offset.dtype == bool or offset.item() == "auto")
+    if not (is_flag or (is_number and np.isfinite(offset).all())):
+        raise ValueError(
+            "remove_offset must be 'auto', True, False, a number, or one number for each channel, "
+            f"but is {estimator.remove_offset!r}."
+        )
+    return n_channels
+
+
+def validate_series(estimator: Any, X: Any, *, reset: bool) -> Array:
+    """Validate series for a fit or, but for NaN and infinity, for `map_series`."""
+    n_channels = check_channels(estimator)
+    series = validate_input(estimator, X, ["series"], reset=reset, finite=reset, keep_integers=True)
     n_pulses, spare = divmod(series.shape[1], n_channels)
     if spare or (n_channels > 1 and n_pulses < 2 * n_channels):
         raise ValueError(
@@ -29,7 +45,9 @@ def validate_series(estimator: Any, X: Any, *, reset: bool) -> Array:
             f"{n_channels}, and at least {2 * n_channels} pulses. Columns are pulse x channel, "
             "channel fastest."
         )
-    if n_pulses == 1 and estimator.remove_offset:
+    if n_pulses == 1 and (
+        estimator.remove_offset is True or isinstance(estimator.remove_offset, str)
+    ):
         raise ValueError(
             "X has 1 feature(s) (pulses), so nothing is left once a row's offset is off: give "
             "longer rows, or centre X yourself and set remove_offset=False."
@@ -37,15 +55,32 @@ def validate_series(estimator: Any, X: Any, *, reset: bool) -> Array:
     return real_if_so(series)
 
 
+def _on_finite(block: Array, function: Callable[[Array], Array]) -> Array:
+    check_finite(block)
+    return function(block)
+
+
+def map_series(
+    estimator: Any, function: Callable[[Array], Array], series: Array, block_rows: int
+) -> Array:
+    """Apply ``function`` to blocks of rows on the estimator's workers, which look for NaN too."""
+    progress = type(estimator).__name__ if estimator.verbose else None
+    checked = partial(_on_finite, function=function)
+    try:
+        return map_rows(checked, series, block_rows, n_jobs=estimator.n_jobs, progress=progress)
+    except ValueError:
+        check_finite(series)  # It names the position in X, not in a block.
+        raise
+
+
 def check_length(n_pulses: int, window_length: int, n_windows: int = 1) -> None:
     """Refuse channels that are shorter than ``n_windows`` windows."""
     check_pulses(np.empty((0, n_pulses)), window_length, n_windows)
 
 
-def split_channels(series: Array, n_channels: int, remove_offset: bool = False) -> Array:
-    """Return rows as (n_rows, n_channels, n_pulses), optionally each channel less its mean."""
-    channels = series.reshape(len(series), -1, n_channels).mT
-    return without_offset(np.ascontiguousarray(channels)) if remove_offset else channels
+def split_channels(series: Array, n_channels: int) -> Array:
+    """Return rows as (n_rows, n_channels, n_pulses)."""
+    return series.reshape(len(series), -1, n_channels).mT
 
 
 def join_channels(channels: Array) -> Array:

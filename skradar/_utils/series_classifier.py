@@ -9,9 +9,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._utils.arrays import sample_rows
-from skradar._utils.channels import decorrelate, split_channels, validate_series
+from skradar._utils.channels import decorrelate, map_series, validate_series
 from skradar._utils.labels import read_labels, toward_last_class
-from skradar._utils.parallel import map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
+from skradar._utils.row_means import learn_centring
 from skradar._utils.validation import Array
 
 
@@ -22,7 +23,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         self,
         *,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
@@ -43,7 +44,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def _channels(self, series: Array) -> Array:
-        return decorrelate(split_channels(series, self.n_channels, self.remove_offset))
+        return decorrelate(self._centring.split(series, self.n_channels)[0])
 
     def _sample(self, series: Array, in_class: Array) -> Array:
         rows = sample_rows(in_class, series.shape[1] // self.n_channels)
@@ -75,6 +76,8 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         classes = (labels.is_target, labels.is_background)
         if not all(in_class.any() for in_class in classes):
             raise ValueError("y holds one class: give rows with and without a target.")
+        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
+        self.offset_ = self._centring.exact_offset
         self._learn(*(self._sample(series, in_class) for in_class in classes))
         self.classes_, self.pos_label_ = labels.classes, labels.target
         return self
@@ -94,11 +97,8 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self, "classes_")
         series = validate_series(self, X, reset=False)
-        progress = type(self).__name__ if self.verbose else None
-        block_rows = rows_per_block(2 * series.shape[1])
-        odds = map_rows(
-            self._score_block, series, block_rows, n_jobs=self.n_jobs, progress=progress
-        )
+        block_rows = rows_per_block(2 * series.shape[1], TASK_VALUES)
+        odds = map_series(self, self._score_block, series, block_rows)
         return toward_last_class(odds, self.classes_, self.pos_label_)
 
     def predict(self, X: ArrayLike) -> Array:

@@ -13,7 +13,6 @@ from skradar._utils.arrays import (
     power_of,
     sine_taper,
     to_unit_power,
-    without_offset,
 )
 from skradar._utils.channels import decorrelate
 from skradar._utils.validation import Array
@@ -124,24 +123,27 @@ def _inverse_clutter_power(power: Array, spectrum: Array) -> Array:
     return inverse / (1 + _median_over_doppler(residual))
 
 
-def whiten_clutter(unit: Array, knee: float, spectrum: Array, remove_offset: bool) -> Array:
-    """Turn complex64 rows of unit power into ones whose clutter is flat in Doppler."""
+def whiten_clutter(unit: Array, knee: float, spectrum: Array, removed: Array) -> Array:
+    """Turn complex64 rows of unit power into ones whose clutter is flat in Doppler.
+
+    ``removed`` is the share of each row's mean that was taken for an offset.
+    """
     gain = limiter_gain(unit, knee)
     spectra = _stft(unit * gain, len(spectrum))
     power = _relative_power(spectra, unit.shape[1])
     weight = _inverse_clutter_power(power, spectrum)
-    if remove_offset:
+    if removed.any():
         # Spikes rule a plain mean, whose error would be a tone in the lulls: weigh it likewise.
         constant = _stft(gain[:1] if np.isinf(knee) else gain * gain, len(spectrum))
         weighted = (constant * weight).reshape(len(unit), -1)
         fits = [np.vecdot(weighted, z.reshape(len(z), -1)) for z in (spectra, constant)]
-        spectra -= (fits[0] / fits[1])[:, None, None] * constant
+        spectra -= (removed * fits[0] / fits[1])[:, None, None] * constant
     # Level the bands by what the model predicts, since their own power holds the target.
     level = weight.mean(axis=1, keepdims=True)
     level *= _smooth_without_lines(np.mean(power * weight * weight, axis=1, keepdims=True) / level)
     spectra *= weight / np.sqrt(level)
     whitened = _synthesise(spectra, unit.shape[1])
-    return to_unit_power(without_offset(whitened) if remove_offset else whitened)
+    return to_unit_power(whitened - removed[:, None] * whitened.mean(axis=1, keepdims=True))
 
 
 def separate_channels(channels: Array) -> Array:

@@ -88,6 +88,8 @@ class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=
     remove_offset : bool, default=True
         Take off each row's own mean, which holds the receiver's offset. Set it to False only for
         centred data whose target has no Doppler at all.
+    verbose : bool, default=False
+        Count finished blocks on standard error.
 
     Attributes
     ----------
@@ -123,11 +125,13 @@ class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=
         shape: tuple[int, int] = (200, 200),
         scale: str = "db",
         remove_offset: bool = True,
+        verbose: bool = False,
     ) -> None:
         self.window_length = window_length
         self.shape = shape
         self.scale = scale
         self.remove_offset = remove_offset
+        self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the parameters and the series. Nothing is learnt.
@@ -170,7 +174,8 @@ class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=
             remove_offset=self.remove_offset,
         )
         bins_per_row = max(max(height, self.window_length) * width, 2 * series.shape[1])
-        return map_rows(make_images, series, rows_per_block(bins_per_row))
+        progress = "Spectrogram" if self.verbose else None
+        return map_rows(make_images, series, rows_per_block(bins_per_row), progress=progress)
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         check_integer("window_length", self.window_length)

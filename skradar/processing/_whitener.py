@@ -10,9 +10,10 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skradar._utils.arrays import sample_rows
-from skradar._utils.channels import check_length, join_channels, split_channels, validate_series
+from skradar._utils.channels import check_length, join_channels, map_series, validate_series
 from skradar._utils.labels import read_labels
-from skradar._utils.parallel import map_rows, rows_per_block
+from skradar._utils.parallel import rows_per_block
+from skradar._utils.row_means import Centring, learn_centring
 from skradar._utils.validation import Array, check_integer
 from skradar.processing._clutter_model import learn_clutter, separate_channels, whiten_clutter
 
@@ -20,10 +21,11 @@ from skradar.processing._clutter_model import learn_clutter, separate_channels, 
 LEARNING_PULSES = 2**16
 
 
-def _whiten_block(series: Array, knees: Array, spectra: Array, remove_offset: bool) -> Array:
-    channels = separate_channels(split_channels(series, len(knees), remove_offset))
+def _whiten_block(series: Array, knees: Array, spectra: Array, centring: Centring) -> Array:
+    channels, kept = centring.split(series, len(knees))
+    channels, removed = separate_channels(channels), 1 - kept.min(axis=1)
     for k, (knee, spectrum) in enumerate(zip(knees, spectra, strict=True)):
-        channels[:, k] = whiten_clutter(channels[:, k], knee, spectrum, remove_offset)
+        channels[:, k] = whiten_clutter(channels[:, k], knee, spectrum, removed)
     return join_channels(channels if np.iscomplexobj(series) else channels.real)
 
 
@@ -43,9 +45,10 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
         They are mixed into uncorrelated channels, the most cluttered first, and each is whitened.
-    remove_offset : bool, default=True
-        Take off each row's own mean, which holds the receiver's offset. Set it to False only for
-        centred data whose target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
     pos_label : int, bool or str, optional
         The target's label, by default 1.
     ignore_label : int or str, optional
@@ -61,6 +64,8 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Pulses above this many times their row's median power are limited. Infinite means none.
     spectrum_ : ndarray of shape (window_length,) or (n_channels, window_length)
         The clutter's power spectrum after the limiter, in FFT order, with a mean of one.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 
@@ -89,7 +94,7 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         *,
         window_length: int = 64,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,
@@ -121,16 +126,19 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if check_integer("window_length", self.window_length, 8) % 2:
             raise ValueError(f"window_length must be even, but is {self.window_length}.")
         series = self._validate(X, reset=True)
-        is_negative = np.ones(len(series), dtype=bool)
+        labels, is_negative = None, np.ones(len(series), dtype=bool)
         if y is not None:
             options = {"pos_label": self.pos_label, "ignore_label": self.ignore_label}
-            is_negative = read_labels(y, is_negative.shape, **options).is_background
+            labels = read_labels(y, is_negative.shape, **options)
+            is_negative = labels.is_background
             if not is_negative.any():
                 raise ValueError("y holds one class, the target: add target-free rows.")
+        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
+        self.offset_ = self._centring.exact_offset
         sample = series[
             sample_rows(is_negative, series.shape[1] // self.n_channels, LEARNING_PULSES)
         ]
-        channels = separate_channels(split_channels(sample, self.n_channels, self.remove_offset))
+        channels = separate_channels(self._centring.split(sample, self.n_channels)[0])
         is_live = channels.any(axis=(1, 2))
         self._is_complex = np.iscomplexobj(series)
         models = [
@@ -163,11 +171,9 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             _whiten_block,
             knees=np.atleast_1d(self.knee_),
             spectra=np.atleast_2d(self.spectrum_),
-            remove_offset=self.remove_offset,
+            centring=self._centring,
         )
-        progress = "ClutterWhitener" if self.verbose else None
-        block_rows = rows_per_block(series.shape[1])
-        return map_rows(whiten, series, block_rows, n_jobs=self.n_jobs, progress=progress)
+        return map_series(self, whiten, series, rows_per_block(series.shape[1]))
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         series = validate_series(self, X, reset=reset)

@@ -8,18 +8,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
-from skradar._utils.channels import is_blank, real_if_so
+from skradar._utils.channels import check_channels, is_blank, map_series, real_if_so
 from skradar._utils.folds import Folds
 from skradar._utils.inspection import final_step, is_detector, label_parameters, rows_are_cells
 from skradar._utils.labels import Labels, check_not_swapped, read_labels
-from skradar._utils.parallel import block_slices, gather, run_tasks
+from skradar._utils.row_means import learn_centring
 from skradar._utils.thresholds import check_reach, negatives_needed
-from skradar._utils.validation import Array, check_integer, check_option, validate_input
+from skradar._utils.validation import Array, check_finite, validate_input
 from skradar.detection.calibration import BaseDetector
 from skradar.detection.fusion._combination import Combination, fit_combination
 from skradar.detection.fusion._members import (
     IGNORED,
     block_rows,
+    centre_once,
     fit_members,
     label_codes,
     score_members,
@@ -55,9 +56,11 @@ class FusionDetector(NamedMembers, BaseDetector):
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
         Any number above one goes to every member that has this parameter.
-    remove_offset : bool, default=True
-        False goes to every member that has this parameter. It is only for centred data whose
-        target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
+        The choice goes to the members that have this parameter.
     member_params : dict, optional
         Changes to the members, by the keys that `set_params` takes. That method keeps changes to
         the default members here, since they are built only when the rows' length is known.
@@ -95,6 +98,8 @@ class FusionDetector(NamedMembers, BaseDetector):
         The two labels, sorted.
     pos_label_ : int, bool or str
         The one of them that means target.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 
@@ -127,7 +132,7 @@ class FusionDetector(NamedMembers, BaseDetector):
         *,
         pfa: float = 1e-3,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         member_params: dict[str, Any] | None = None,
         cv: Any = 5,
         pos_label: Any = None,
@@ -144,9 +149,16 @@ class FusionDetector(NamedMembers, BaseDetector):
         self.verbose = verbose
 
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
-        check_integer("n_channels", self.n_channels)
-        check_option("remove_offset", self.remove_offset, (True, False))
-        return real_if_so(validate_input(self, X, self._layouts, reset=reset, keep_integers=True))
+        check_channels(self)
+        options: dict[str, Any] = {"reset": reset, "finite": reset, "keep_integers": True}
+        return real_if_so(validate_input(self, X, self._layouts, **options))
+
+    def _prepare(self, X: Array, labels: Labels | None) -> None:
+        are_series = X.ndim == 2 and X.shape[1] % self.n_channels == 0
+        centring = learn_centring(
+            self.remove_offset, X, labels if are_series else None, self.n_channels
+        )
+        self.offset_ = centring.exact_offset
 
     def _calibration_scores(
         self, X: Array, labels: Labels | None, folds: Folds, groups: ArrayLike | None
@@ -202,8 +214,10 @@ class FusionDetector(NamedMembers, BaseDetector):
         sizes = {"n_pulses": X.shape[-1] // self.n_channels, "n_examples": n_examples}
         members = clone(self._named_members(**sizes), safe=False)
         shared = {"n_channels": self.n_channels} if self.n_channels > 1 else {}
-        shared |= {} if self.remove_offset else {"remove_offset": False}
+        if isinstance(self.remove_offset, bool | np.bool_):
+            shared["remove_offset"] = self.remove_offset
         for member in members.values():
+            centre_once(member, self.offset_)
             for name, value in shared.items():
                 for key in label_parameters(member, name):
                     member.set_params(**{key: value})
@@ -229,11 +243,9 @@ class FusionDetector(NamedMembers, BaseDetector):
         score = partial(score_members, members=self.estimators_, targets=self._targets)
         # The rows of one dwell belong together.
         if X.ndim == 2 and self._scores_cells:
+            check_finite(X)
             return score(X)
-        progress = "FusionDetector blocks" if self.verbose else None
-        blocks = [(X[block],) for block in block_slices(len(X), block_rows(X))]
-        options: dict[str, Any] = {"n_jobs": self.n_jobs, "progress": progress, "holds_lock": True}
-        return gather(run_tasks(score, blocks, len(blocks), **options), len(X))
+        return map_series(self, score, X, block_rows(X))
 
     def _statistic(self, X: Array) -> Array:
         return self._combination(self._member_scores(X))

@@ -1,5 +1,6 @@
 """How the members of a fusion are fitted and scored together, with shared steps run once."""
 
+from itertools import takewhile
 from typing import Any
 
 import joblib
@@ -45,6 +46,16 @@ def _steps(member: Any) -> list[tuple[str, Any]]:
 def _ending_in(member: Any, front: list[tuple[str, Any]], last: Any) -> Any:
     """Build a member anew from its steps, which are not copied."""
     return Pipeline([*front, (member.steps[-1][0], last)]) if isinstance(member, Pipeline) else last
+
+
+def centre_once(member: Any, offset: Any) -> None:
+    """Leave the offset to the first of a member's steps that would each measure it."""
+
+    def would_measure(step: Any) -> bool:
+        return isinstance(label_parameters(step, "remove_offset").get("remove_offset"), str)
+
+    for k, step in enumerate(takewhile(would_measure, (step for _, step in _steps(member)))):
+        step.set_params(remove_offset=False if k else "auto" if offset is None else offset)
 
 
 def _is_statistic(step: Any) -> bool:
@@ -151,7 +162,6 @@ def _fit_in_blocks(
         len(blocks),
         n_jobs=n_jobs,
         progress="FusionDetector blocks" if verbose else None,
-        holds_lock=True,
     )
     scores = np.full((len(X), len(members)), np.nan)
     for part, (_, test) in zip(parts, blocks, strict=True):

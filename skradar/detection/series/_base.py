@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skradar._utils.channels import is_blank, split_channels, validate_series
+from skradar._utils.channels import is_blank, map_series, validate_series
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
-from skradar._utils.parallel import map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, rows_per_block
+from skradar._utils.row_means import Centring, learn_centring
 from skradar._utils.thresholds import calibrate
 from skradar._utils.validation import Array, check_finite, check_pfa
 from skradar.detection.calibration import BaseDetector
@@ -20,8 +21,8 @@ from skradar.detection.calibration import BaseDetector
 Statistic = Callable[[Array], Array]
 
 
-def _score_block(series: Array, statistic: Statistic, n_channels: int, centre: bool) -> Array:
-    return statistic(split_channels(series, n_channels, centre))
+def _score_block(series: Array, statistic: Statistic, n_channels: int, centring: Centring) -> Array:
+    return statistic(centring.split(series, n_channels)[0])
 
 
 class SeriesDetector(BaseDetector):
@@ -32,7 +33,7 @@ class SeriesDetector(BaseDetector):
         pfa: float = 1e-3,
         *,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,
@@ -50,10 +51,14 @@ class SeriesDetector(BaseDetector):
         raise NotImplementedError
 
     def _block_rows(self, n_pulses: int) -> int:
-        return rows_per_block(2 * n_pulses)
+        return rows_per_block(2 * n_pulses, TASK_VALUES)
 
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         return validate_series(self, X, reset=reset)
+
+    def _prepare(self, X: Array, labels: Labels | None) -> None:
+        self._centring = learn_centring(self.remove_offset, X, labels, self.n_channels)
+        self.offset_ = self._centring.exact_offset
 
     def _statistic(self, X: Array) -> Array:
         n_pulses = X.shape[1] // self.n_channels
@@ -61,11 +66,9 @@ class SeriesDetector(BaseDetector):
             _score_block,
             statistic=self._make_statistic(n_pulses),
             n_channels=self.n_channels,
-            centre=self.remove_offset,
+            centring=self._centring,
         )
-        block_rows = self._block_rows(n_pulses) // self.n_channels
-        progress = type(self).__name__ if self.verbose else None
-        return map_rows(score, X, block_rows, n_jobs=self.n_jobs, progress=progress)
+        return map_series(self, score, X, self._block_rows(n_pulses) // self.n_channels)
 
     def _calibration_scores(
         self, X: Array, labels: Labels | None, folds: Folds, groups: ArrayLike | None

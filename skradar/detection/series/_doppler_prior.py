@@ -60,9 +60,10 @@ class DopplerPriorClassifier(SeriesClassifier):
     ----------
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : bool, default=True
-        Take off each row's own mean, which holds the receiver's offset. Set it to False only for
-        centred data whose target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
     pos_label : int, bool or str, optional
         The target's label, by default 1.
     ignore_label : int or str, optional
@@ -80,6 +81,8 @@ class DopplerPriorClassifier(SeriesClassifier):
         The two labels, sorted.
     pos_label_ : int, bool or str
         The one of them that means target.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 from sklearn.linear_model import LogisticRegression
 
 from skradar._utils.arrays import (
@@ -13,6 +13,8 @@ from skradar._utils.arrays import (
     sine_taper,
     spread_evenly,
     to_unit_power,
+    wrapped_max,
+    wrapped_mean,
 )
 from skradar._utils.channels import check_length, summed_power
 from skradar._utils.parallel import map_rows, rows_per_block
@@ -23,7 +25,7 @@ from skradar.detection.series._line_model import Candidates, find_candidates, fi
 
 SEGMENTS_PER_CLASS = 1024
 BLANK_LOG_ODDS = -30.0
-LINE_SHARE = 0.4
+LINE_SHARE = 0.5
 
 
 def _segments(channels: Array, length: int) -> Array:
@@ -43,9 +45,9 @@ def band_contrast(segments: Array) -> Array:
     length = segments.shape[-1] // 2
     frames = frames_of(segments, length, length // 4) * sine_taper(length) ** 2
     level = np.log(summed_power(fft.fft(frames)) + POWER_FLOOR).mean(axis=1)
-    contrast = level - ndimage.uniform_filter1d(level, BACKGROUND_ROWS, mode="wrap")
+    contrast = level - wrapped_mean(level, BACKGROUND_ROWS)
     # The maximum over nearby bins lets a line wander without changing its band.
-    return ndimage.maximum_filter1d(contrast, 5, mode="wrap")[:, ::2]
+    return wrapped_max(contrast, 5)[:, ::2]
 
 
 def _describe(segments: Array) -> dict[str, Array]:
@@ -68,9 +70,10 @@ class DopplerProfileClassifier(SeriesClassifier):
         Pulses in each segment, at least 16.
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : bool, default=True
-        Take off each row's own mean, which holds the receiver's offset. Set it to False only for
-        centred data whose target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
     pos_label : int, bool or str, optional
         The target's label, by default 1.
     ignore_label : int or str, optional
@@ -90,6 +93,8 @@ class DopplerProfileClassifier(SeriesClassifier):
         The two labels, sorted.
     pos_label_ : int, bool or str
         The one of them that means target.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 
@@ -116,7 +121,7 @@ class DopplerProfileClassifier(SeriesClassifier):
         *,
         window_length: int = 128,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         pos_label: Any = None,
         ignore_label: Any = None,
         n_jobs: int | None = None,

@@ -48,9 +48,10 @@ class RadonDetector(ImageDetector):
         The greatest change of Doppler along the line, either way, in cycles per pulse.
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : bool, default=True
-        Take off each row's own mean, which holds the receiver's offset. Set it to False only for
-        centred data whose target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
     cv : int, splitter or iterable of splits, default=5
         Folds, which show whether alarms bunch in time and so widen ``pfa_interval_``.
     pos_label : int, bool or str, optional
@@ -76,6 +77,8 @@ class RadonDetector(ImageDetector):
         The two labels, sorted.
     pos_label_ : int, bool or str
         The one of them that means target.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 
@@ -104,7 +107,7 @@ class RadonDetector(ImageDetector):
         window_length: int | None = None,
         max_sweep: float = 0.12,
         n_channels: int = 1,
-        remove_offset: bool = True,
+        remove_offset: Any = "auto",
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,

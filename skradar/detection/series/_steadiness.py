@@ -31,9 +31,10 @@ class SteadinessDetector(SeriesDetector):
         row when there are no labels.
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : bool, default=True
-        Take off each row's own mean, which holds the receiver's offset. Set it to False only for
-        centred data whose target has no Doppler at all.
+    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+        True takes off each row's own mean: the receiver's offset however it drifts, and with it a
+        target that has no Doppler. A number is a known offset to subtract instead, and False is
+        for centred data. "auto" is True, unless labels show such targets and a steady offset.
     cv : int, splitter or iterable of splits, default=5
         Folds, which show whether alarms bunch in time and so widen ``pfa_interval_``.
     pos_label : int, bool or str, optional
@@ -59,6 +60,8 @@ class SteadinessDetector(SeriesDetector):
         The two labels, sorted.
     pos_label_ : int, bool or str
         The one of them that means target.
+    offset_ : complex, ndarray of shape (n_channels,) or None
+        The steady offset that is subtracted, or None if each row's own mean is.
     n_features_in_ : int
         The number of columns, ``n_pulses * n_channels``.
 

@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 from scipy.optimize import approx_fprime
+from sklearn.metrics import log_loss
 
 from skradar import DopplerDetector, DopplerPriorClassifier, SteadinessDetector, TrackDetector
 from skradar.datasets import make_labelled_series, make_sea_clutter
-from skradar.detection.series._line_model import N_BANDS, N_HIDDEN, line_loss
+from skradar.detection.series._line_model import (
+    BAND_SMOOTHNESS,
+    N_BANDS,
+    N_HIDDEN,
+    WEIGHT_DECAY,
+    line_gradient,
+)
 from skradar.detection.series._sinusoids import ARC_FRAMES, best_sinusoid, sinusoid_bank
 from skradar.detection.series._sobel import sobel_peak
 from skradar.detection.series._track import track_evidence
@@ -89,10 +96,20 @@ def test_steadiness_of_gaussian_clutter_and_of_a_pure_target():
 
 def test_the_line_models_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
-    data = (rng.normal(size=(4, 60)), rng.integers(N_BANDS, size=(12, 5)), np.arange(12) % 3 // 2)
+    inputs, bands = rng.normal(size=(4, 60)), rng.integers(N_BANDS, size=(5, 12))
+    y = np.arange(12) % 2
+
+    def loss(parameters):
+        first, second, biases = np.split(parameters, [4 * (N_HIDDEN + 1), -N_BANDS])
+        *hidden, linear = first.reshape(-1, 4) @ inputs
+        scores = (second @ np.maximum(hidden, 0) + linear).reshape(5, 12) + biases[bands]
+        penalty = WEIGHT_DECAY * (first @ first + second @ second)
+        penalty += BAND_SMOOTHNESS * np.sum((biases - np.roll(biases, 1)) ** 2)
+        return log_loss(y, special.expit(special.logsumexp(scores, axis=0))) + penalty / 2
+
     parameters = rng.normal(0, 0.5, 4 * (N_HIDDEN + 1) + N_HIDDEN + N_BANDS)
-    expected = approx_fprime(parameters, lambda p: line_loss(p, *data)[0], 1e-3)
-    np.testing.assert_allclose(line_loss(parameters, *data)[1], expected, atol=2e-3)
+    expected = approx_fprime(parameters, loss)
+    np.testing.assert_allclose(line_gradient(parameters, inputs, bands, y), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("target", "low", "high"), [("fixed", 0.25, 1), ("unknown", -0.07, 0.07)])

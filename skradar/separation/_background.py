@@ -58,7 +58,7 @@ class Background:
         From whitened coordinates to the background's own axes, in which ``rows`` holds the cells.
     is_floor : ndarray of bool, shape (n_dwells, rank)
     is_reference : ndarray of bool, shape (n_dwells, rank)
-        The floor, and at least the weakest quarter of the axes. ``law`` is measured in them.
+        The floor, and at least the weakest quarter of the axes. They set the level.
     """
 
     def __init__(self, batch: Array, whitening: Whitening, n_jobs: int | None) -> None:
@@ -76,13 +76,15 @@ class Background:
             self._find_axes()
             if self._count_alike(dwells):
                 self._find_axes()
-            self.law = self.law_in(self.is_reference)
-            dwells = dwells & (self.law.is_uneven | (n_done > 0))
-            if n_done == _PASSES or not dwells.any():
+            if n_done == _PASSES:
                 break
             # The first whitening gives the strongest cells axes of their own, outside the floor.
-            is_whole = n_done == 0 and not self.is_reference[dwells].all()
-            level = (self.law_in(np.ones_like(self.is_floor)) if is_whole else self.law).level
+            law = self.law_in(self.is_reference | (n_done == 0))
+            if n_done == 0 and (dwells := law.is_uneven).any():
+                dwells = dwells & self.law_in(self.is_reference).is_uneven
+            if not dwells.any():
+                break
+            level = law.level
             left = np.where(self.is_live, level * self.weights, np.nan)
             dwells &= np.fmax.reduce(left, axis=1) > _DISTINCT * np.fmin.reduce(left, axis=1)
             if not dwells.any():
@@ -110,31 +112,49 @@ class Background:
             return self.batch if dwells.all() else self.batch[dwells], whitening
         return self._weighted(dwells, whitening.mean), whitening._replace(mean=0 * whitening.mean)
 
+    def is_spiky(self) -> Array:
+        """Say in which dwells the floor has a texture."""
+        found = self.law_in(np.ones_like(self.is_floor)).is_spiky
+        return found & self.law_in(self.is_reference).is_spiky if found.any() else found
+
     def discount_spikes(self, dwells: Array) -> None:
         """Fit some dwells again, with each cell divided by its own likely texture."""
-        self.weights[dwells] /= 1 + (self.law.scale * self.law.leverage)[dwells]
+        law = self.law_in(self.is_reference)
+        self.weights[dwells] /= 1 + (law.scale * law.leverage)[dwells]
         self._whiten_again(dwells)
         self._find_axes()
-        self.law = self.law_in(self.is_reference)
 
-    def law_in(self, chosen: Array, basis: Array | None = None, *, has_floor: bool = True) -> Law:
-        """Measure the law of the leverage in some axes, or in rows of an orthonormal ``basis``."""
-        leverage = self._leverage if chosen.all() else self._leverage_in(chosen, basis)
+    def law_in(self, axes: Array) -> Law:
+        """Return the law of the leverage in the axes that a mask selects, the floor among them."""
+        if (key := axes.tobytes()) not in self._laws:
+            self._laws[key] = self.law_of(self._leverage_in(axes), axes, has_floor=True)
+        return self._laws[key]
+
+    def law_of(self, leverage: Array, chosen: Array, *, has_floor: bool) -> Law:
+        """Measure the law of the leverage in as many orthonormal directions as are ``chosen``."""
         n_chosen = np.maximum(chosen.sum(axis=1, keepdims=True), 1)
-        error = 0.5 * self._is_broad.mean(axis=1, keepdims=True) / (self.share * self.n_independent)
+        n_broad = self._is_broad.sum(axis=1, keepdims=True)
+        error = n_broad / (2 * self.rank * self.share * self.n_independent)
         facts = self.share * n_chosen, self.step, self.redundancy, self.n_live, error
-        if not (has_floor and self._is_broad.any()):
+        if not (has_floor and n_broad.any()):
             return measure_law(leverage, *facts)
         # As in a regression, the axes that a cell helped to fit take a share of its noise.
-        taken = self._leverage_in(self._is_broad / np.sqrt(self._gains)) * self.weights
-        rest = 1 - np.minimum(taken / self.n_fitted, 0.95 / np.sqrt(self.redundancy))
+        taken = self._leverage_in(self._is_broad / (self._gains * self.n_fitted)) * self.weights
+        rest = 1 - np.minimum(taken, 0.95 / np.sqrt(self.redundancy))
         rest **= 0.5 + 0.5 * np.minimum(self.is_floor.sum(axis=1, keepdims=True) / n_chosen, 1)
         law, cells = measure_law(leverage / rest, *facts), np.arange(rest.shape[1])
-        beside = [(cells + side * self.step[:, None]).clip(0, cells[-1]) for side in (-2, 2)]
-        around = sum(np.take_along_axis(rest, side, axis=1) for side in beside) / 2
+        beside = cells + np.array([[-2], [2]]) * self.step[:, None, None]
+        around = (
+            rest[np.arange(len(rest))[:, None, None], beside.clip(0, cells[-1])].sum(axis=1) / 2
+        )
         return law._replace(
             leverage=leverage, scale=law.scale / rest, background=law.background * around
         )
+
+    def leverage_along(self, basis: Array, chosen: Array) -> Array:
+        """Return the cells' squared norms along the ``chosen`` rows of a basis."""
+        some = (chosen[..., None] * basis)[:, chosen.any(axis=0)]
+        return self.rows.along(lambda Z: leverages(some @ Z)) * self.is_live
 
     def kinds(self) -> Array:
         """Return the kind of each axis, shape (n_dwells, rank)."""
@@ -143,23 +163,25 @@ class Background:
             return kinds
         n_axes = [part.sum(axis=1, keepdims=True) for part in (is_broad, self.is_reference)]
         gaussian = gaussian_spread(self.share * np.maximum(n_axes, 1)).sum(axis=0)
-        spread = bulk(self._leverage_in(is_broad) / (self.law.leverage + 1e-12))[1]
+        spread = bulk(self._leverage_in(is_broad) / (self._leverage_in(self.is_reference) + 1e-12))[
+            1
+        ]
         is_rough = spread > gaussian * (1 + 4 / np.sqrt(self.n_independent))
         if is_rough.any():
             # A sparse axis is clutter too, if it is loud where the clutter is strongest.
-            Z = self.rows.first_block()
-            power = power_of(Z) * self.weights[:, None, : Z.shape[2]]
+            power = self._power * self.weights[:, None, : self._power.shape[2]]
             strength = (self._loudness * is_broad)[:, None] @ power
             is_strong = strength > np.quantile(strength, 1 - _TARGET_SHARE, axis=2, keepdims=True)
             excess = np.maximum(power - 4, 0)
             is_broad |= ~self.is_reference & (2 * np.vecdot(excess, is_strong) > excess.sum(axis=2))
         return np.where(is_broad & is_rough, CLUTTER, kinds)
 
-    def _leverage_in(self, factors: Array, basis: Array | None = None) -> Array:
-        """Return the squared norms along the axes, or the rows of a basis, times their factors."""
-        some = factors[..., None] * (np.eye(self.rank) if basis is None else basis)
-        some = some[:, factors.any(axis=0)].astype(self.rows.dtype)
-        return self.rows.along(lambda Z: leverages(some @ Z)) * self.is_live
+    def _leverage_in(self, factors: Array) -> Array:
+        """Return the sum of each cell's powers along the axes, times a factor for each axis."""
+        factors = factors[:, None].astype(float)
+        if self._power.shape[2] == self.rows.n_rows:
+            return (factors @ self._power)[:, 0] * self.is_live
+        return self.rows.along(lambda Z: factors @ power_of(Z))[:, 0] * self.is_live
 
     def _weighted(self, dwells: Array, mean: Array) -> Array:
         return (self.batch[dwells] - mean.mT) * np.sqrt(self.weights[dwells, :, None])
@@ -202,7 +224,8 @@ class Background:
         self.rows = WhitenedRows(
             self.batch, mean, self.shaper @ matrix, single=False, reused=True, n_jobs=self._n_jobs
         )
-        self._leverage = self.rows.along(leverages) * self.is_live
+        self._power = power_of(self.rows.first_block())
+        self._laws: dict[bytes, Law] = {}
 
     def _usual_power(self, filters: Array) -> Array:
         """Return a generous mean of the filters' levelled power, which targets do not raise."""
@@ -219,7 +242,9 @@ class Background:
     def _count_alike(self, dwells: Array) -> bool:
         """Measure the correlation where neighbours look alike, and say whether that is news."""
         Z = self.rows.first_block()
-        norms = 1 / np.sqrt(self._leverage[:, None, : Z.shape[2]] + 1e-30)
+        norms = self.is_live[:, None, : Z.shape[2]] / np.sqrt(
+            self._power.sum(axis=1, keepdims=True) + 1e-30
+        )
         some = Z[:, :: max(1, Z.shape[1] // 4)] * norms
         total = np.vecdot(some, some).real.sum(axis=1)
         limit = max(0.1, 3 / np.sqrt(some[0].size)) * total

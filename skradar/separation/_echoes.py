@@ -26,7 +26,7 @@ def fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | Non
     found = find_sources(dwells, kinds, plan.method, plan.ghost_rate)
     is_source = found["significant"]
     has_sources = is_source.any(axis=1)
-    if (is_spiky := dwells.law.is_spiky & ~has_sources).any():
+    if (is_spiky := dwells.is_spiky() & ~has_sources).any():
         dwells.discount_spikes(is_spiky)
         kinds = dwells.kinds()
     basis = np.eye(dwells.rank, dtype=whitening.matrix.dtype)[None, ::-1].repeat(len(batch), 0)
@@ -42,14 +42,14 @@ def fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | Non
     )
     found["directions"], found["significant"] = _unit(basis @ dwells.shaper), significant
     # Only significant outputs are ordered by their contrast, or it would bring the ghosts back.
-    if (
-        some := (significant.sum(axis=1) > 1)
-        | ("contrast" in plan.wanted)
-        | (dwells.share < 1) & significant.any(axis=1)
-    ).any():
-        rows = levelled_rows(dwells, some, plan.method)
+    is_wanted = "contrast" in plan.wanted
+    # A real output also needs it for its sign.
+    if (some := is_wanted | (significant.sum(axis=1) > dwells.rows.is_complex)).any():
+        rows, used = levelled_rows(dwells, some, plan.method), is_wanted | significant.any(axis=0)
         field = RowField(rows, choose_contrast(plan.method.order, rows.is_complex))
-        found["contrast"][some] = field.values(found["directions"][some])[..., 0]
+        found["contrast"][np.ix_(some, used)] = field.values(found["directions"][some][:, used])[
+            ..., 0
+        ]
     keys = np.where(significant, -1 - np.abs(found["contrast"]), 0)
     if plan.n_outputs == dwells.rank:
         # A detector learns a threshold for each output, so clutter must keep its place.

@@ -56,13 +56,15 @@ def point_at_cells(
         basis, kinds = basis[order], kinds[order]
     is_source, is_clutter = kinds == SOURCE, kinds == CLUTTER
     is_free, fitted = ~is_source & ~is_clutter, basis
-    is_known = (
-        not is_source.any() and (is_free.sum(axis=1) == dwells.is_reference.sum(axis=1)).all()
-    )
-    law = dwells.law if is_known else dwells.law_in(is_free, basis)
+    if is_source.any():
+        law = dwells.law_of(dwells.leverage_along(basis, is_free), is_free, has_floor=True)
+    else:  # The basis holds the axes themselves, in another order.
+        law = dwells.law_in((is_free[:, None] @ (basis != 0))[:, 0])
     is_mixed = kinds == FLOOR
     if is_clutter.any():
-        clutter_law = dwells.law_in(is_clutter, basis, has_floor=False)
+        clutter_law = dwells.law_of(
+            dwells.leverage_along(basis, is_clutter), is_clutter, has_floor=False
+        )
         # Spiky axes stay apart: they may be different scatterers, and each gets its own threshold.
         is_mixed |= is_clutter & (clutter_law.certainty > _SPIKY_BELOW)
     basis = _blend(basis, kinds, is_mixed)

@@ -16,8 +16,11 @@ from skradar.separation._guard import (
     seeds_at_rows,
 )
 from skradar.separation._independence import are_heavy_sources
+from skradar.separation._leverage import chance_of
 from skradar.separation._mixtures import as_results, reorder, run_method, whiten_rows
 from skradar.separation._solvers import ALGORITHMS, Method
+
+_SEED_CHANCE = 5e-4
 
 
 def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
@@ -37,11 +40,12 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     n_dwells, n_rows, _ = dwells.batch.shape
     rank, dtype, is_complex = dwells.rank, dwells.whitening.matrix.dtype, dwells.rows.is_complex
 
-    n_floor, is_spiky = dwells.is_floor.sum(axis=1), dwells.law.is_spiky
+    n_floor, is_spiky = dwells.is_floor.sum(axis=1), dwells.is_spiky()
+    has_floor = n_floor > max(2, rank / 3)
     # Over a plain floor, a search would find nothing but the clutter's strongest cells.
-    is_clutter = (is_spiky | (kinds == CLUTTER).any(axis=1)) & (n_floor > max(2, rank / 3))
+    is_clutter = (is_spiky | (kinds == CLUTTER).any(axis=1)) & has_floor
     # A mixture of as many sources as columns has no floor, unless it was whitened.
-    may_be_mixed = np.where(n_floor == rank, is_spiky, n_floor <= max(2, rank / 3))
+    may_be_mixed = np.where(n_floor == rank, is_spiky, ~has_floor)
     may_be_mixed &= rank > 1 and (is_complex or method.order == 4)
     risk = dwell_risk(n_rows, rank * (1 + is_complex), ghost_rate)
 
@@ -100,6 +104,12 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     counts = np.round(n_rows / 1.2**grades).astype(int)
     is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
     is_searched = (counts > rank + 1) & (~is_clutter | (may_be_mixed & ~is_probed))
+    if (is_plain := is_probed & has_floor).any():
+        # A probe starts from a cell that stands out.
+        is_free = kinds != CLUTTER
+        law, looks = dwells.law_in(is_free), dwells.share * is_free.sum(axis=1)
+        chances = chance_of((law.scale * law.leverage).max(axis=1), looks, law.certainty[:, 0])
+        is_searched &= ~is_plain | (chances < _SEED_CHANCE)
     sizes = n_rows + 1, 64, 2
     keys = np.ravel_multi_index((counts, dwells.step, is_probed), sizes, mode="clip")
     return in_groups(np.where(is_searched, keys, -1), of_size, blank(n_dwells))

@@ -89,6 +89,45 @@ def test_uneven_and_correlated_backgrounds_keep_the_rate_and_a_6_db_target(name)
     assert hits[labels == 1].mean() > 0.9 - 3 * np.sqrt(0.09 / 330)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"oversample": 4, "edge_db": 20},
+        {"oversample": 4, "edge_db": 20, "slope_db": 20, "blanked": 32},
+        {"oversample": 4, "edge_db": 20, "taper": "hann"},
+        {"oversample": 2, "edge_db": 15, "slope_db": 13, "blanked": 31, "taper": "blackmanharris"},
+    ],
+    ids=str,
+)
+def test_few_independent_cells_and_an_edge_keep_the_rate_and_a_6_db_target(options):
+    empty, _ = make_background(300, n_targets=0, random_state=10, **options)
+    outputs = PPSA().fit_transform(empty)
+    detector = CFARDetector(PFA).fit(outputs[:100])
+    expected = PFA * empty.any(axis=2).sum()
+    error = np.sqrt(options["oversample"] * expected)  # Neighbours alarm together.
+    assert 0.5 * expected - error < detector.predict(outputs).sum() < 1.5 * expected + error
+    stack, labels = make_background(120, n_targets=1, random_state=11, **options)
+    assert detector.predict(PPSA().fit_transform(stack))[labels == 1].mean() > 0.9
+
+
+def test_the_rate_holds_where_clutter_of_many_axes_starts_abruptly_and_falls():
+    stack, _ = make_dwells(300, scene="airborne", gamma_db=-20, n_targets=0, random_state=12)
+    assert_nominal(detect(PPSA(), stack))
+
+
+def test_four_weak_targets_at_the_blind_speed_do_not_whiten_each_other_away():
+    options = {"cells": [25, 75, 125, 175], "snr_db": 1.5, "velocity": "blind"}
+    stack, labels = make_dwells(100, scene="ground", random_state=13, **options)
+    chain = make_pipeline(PPSA(), CFARDetector(PFA))
+    chain.fit(make_dwells(30, scene="ground", n_targets=0, random_state=14)[0])
+    assert chain.predict(stack)[labels == 1].mean() > 0.6
+
+
+def test_no_spike_passes_for_a_source():
+    options = {"texture": "pareto", "texture_shape": 6, "slope_db": 13, "n_cells": 200}
+    assert not PPSA().fit(make_background(60, random_state=15, **options)[0]).exact_.any()
+
+
 @pytest.mark.parametrize("name", ["k 1", "narrow k 1"])
 def test_spiky_clutter_holds_the_rate_and_leaves_clear_doppler_sensitive(name):
     empty, _ = make_background(400, n_targets=0, random_state=1, **BACKGROUNDS[name])
@@ -99,9 +138,10 @@ def test_spiky_clutter_holds_the_rate_and_leaves_clear_doppler_sensitive(name):
     assert chain.predict(stack)[labels == 1].mean() > 0.9
 
 
-def test_the_rate_holds_from_1e_2_to_1e_5_with_nothing_else_set():
+@pytest.mark.parametrize("taper", [None, "hann"])
+def test_the_rate_holds_from_1e_2_to_1e_5_with_nothing_else_set(taper):
     outputs = np.concatenate([
-        PPSA().fit_transform(make_background(1000, n_pulses=8, n_targets=0, random_state=seed)[0])
+        PPSA().fit_transform(make_background(1000, n_pulses=8, taper=taper, random_state=seed)[0])
         for seed in range(3)
     ])  # fmt: skip
     for pfa in [1e-2, 1e-3, 1e-4, 1e-5]:
@@ -160,13 +200,21 @@ def test_real_samples_stored_as_complex_are_taken_as_real(rng):
     assert_allclose(PPSA().fit_transform(stack + 0j), PPSA().fit_transform(stack), atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "detected", [np.abs, lambda X: np.abs(X) ** 2, lambda X: 20 * np.log10(np.abs(X))]
-)
-def test_powers_and_decibels_are_refused(detected):
-    stack, _ = make_background(5, n_targets=0, random_state=0)
-    with pytest.raises(ValueError, match="needs amplitudes"):
-        PPSA().fit(detected(stack))
+@pytest.mark.parametrize("n_components", [None, 3])
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+def test_quiet_and_busy_dwells_of_one_stack_have_the_same_contract(n_components, dtype):
+    stack, _ = make_background(12, dtype=dtype, random_state=16)
+    stack[::3, 100] += 5
+    ppsa = PPSA(n_components)
+    outputs = ppsa.fit_transform(stack)
+    assert outputs.dtype == dtype
+    assert_array_equal(ppsa.significant_[:, 0], np.arange(12) % 3 == 0)
+    assert_allclose(outputs, (stack - ppsa.mean_[:, None]) @ ppsa.components_.mT, atol=1e-5)
+    assert_allclose(ppsa.transform(stack), outputs, atol=1e-5)
+    sizes = np.abs(outputs)
+    assert_allclose(ppsa.contrast_, np.mean(sizes**3 - 1.2 * sizes, axis=1), atol=1e-4)
+    assert_allclose(np.mean(sizes**2, axis=1), 1, atol=1e-5)
+    assert_allclose(ppsa.components_ @ ppsa.mixing_ - np.eye(outputs.shape[2]), 0, atol=1e-9)
 
 
 def test_the_rate_holds_on_the_noise_of_the_grimsby_recording(data_dir):

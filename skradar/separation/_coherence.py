@@ -52,7 +52,7 @@ def _changes_as_echoes(logs: Array) -> bool:
     """
     changes = np.abs(logs[:, 1:] - logs[:, :-1])
     totals = (np.ones(len(logs)) @ changes).tolist()
-    if not max(totals) < (1.1 + 6 / len(logs) ** 0.5) * min(totals):
+    if not totals or not max(totals) < (1.1 + 6 / len(logs) ** 0.5) * min(totals):
         return False
     usual, rare = np.quantile(changes, [0.8, 0.998])
     return bool(rare > 2.5 * usual)

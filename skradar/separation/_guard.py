@@ -83,22 +83,22 @@ def make_guard(n_rows: int, rank: int, order: int, is_complex: bool, rate: float
     return Guard(contrast, leverage, upper[:, None], lower[contrast.name][:, None])
 
 
-def is_lone(
+def lone_cells(
     dwells: Background,
     chosen: Array,
     rows: WhitenedRows,
     directions: Array,
     values: Array,
     order: int,
-) -> Array:
-    """Return which directions of the chosen dwells owe their contrast to one cell alone."""
+) -> tuple[Array, Array]:
+    """Return which directions owe their contrast mostly to one cell, and which have company."""
     directions = directions.astype(rows.dtype)
     peaks = rows.fold(lambda Z: np.abs(directions @ Z).max(axis=2), np.maximum)
     excess = values - choose_contrast(order, rows.is_complex).gaussian_mean
     powers = np.abs(directions @ rows.first_block()) ** 2
     reach = dwells.step[chosen].max()
     has_company = _has_company(powers, powers.argmax(axis=2), reach, rows.is_complex)
-    return (peaks**order / dwells.n_independent[chosen] > np.abs(excess) / 2) & ~has_company
+    return peaks**order / dwells.n_independent[chosen] > np.abs(excess) / 2, has_company
 
 
 def is_texture(dwells: Background, chosen: Array, rows: WhitenedRows, directions: Array) -> Array:

@@ -10,8 +10,8 @@ from skradar.separation._guard import (
     FEW_DIMENSIONS,
     Guard,
     dwell_risk,
-    is_lone,
     is_texture,
+    lone_cells,
     make_guard,
     seeds_at_rows,
 )
@@ -42,11 +42,11 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
 
     n_floor, is_spiky = dwells.is_floor.sum(axis=1), dwells.is_spiky()
     has_floor = n_floor > max(2, rank / 3)
-    # Over a plain floor, a search would find nothing but the clutter's strongest cells.
-    is_clutter = (is_spiky | (kinds == CLUTTER).any(axis=1)) & has_floor
-    # A mixture of as many sources as columns has no floor, unless it was whitened.
-    may_be_mixed = np.where(n_floor == rank, is_spiky, ~has_floor)
-    may_be_mixed &= rank > 1 and (is_complex or method.order == 4)
+    # Among spikes or clutter over a floor, every cell has company.
+    is_rough = (is_spiky | (kinds == CLUTTER).any(axis=1)) & has_floor
+    # A mixture of as many sources as columns has no Gaussian floor.
+    may_be_mixed = (is_spiky | (n_floor < rank) & ~has_floor) & (rank > 1)
+    may_be_mixed &= is_complex or method.order == 4
     risk = dwell_risk(n_rows, rank * (1 + is_complex), ghost_rate)
 
     def blank(n_dwells: int) -> Results:
@@ -57,8 +57,11 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
         found = as_results(solution, guard.keeps(solution.values))
         kept, directions, values = found["significant"], found["directions"], found["contrast"]
         if kept.any():
-            is_ghost = is_lone(dwells, chosen, rows, directions, values, method.order)
-            is_ghost |= is_texture(dwells, chosen, rows, directions) | is_clutter[chosen, None]
+            is_lone, has_company = lone_cells(
+                dwells, chosen, rows, directions, values, method.order
+            )
+            is_ghost = is_lone & (is_rough[chosen, None] | ~has_company)
+            is_ghost |= is_texture(dwells, chosen, rows, directions)
             kept &= ~is_ghost | ((method.order == 4) & (values < 0))
         if starts is None and (some := may_be_mixed[chosen] & ~kept.all(axis=1)).any():
             outputs = directions[some].astype(rows.dtype) @ rows.subset(some).first_block()
@@ -103,7 +106,7 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     grades = np.round(np.log(n_rows / dwells.n_independent[:, 0]) / np.log(1.2))
     counts = np.round(n_rows / 1.2**grades).astype(int)
     is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
-    is_searched = (counts > rank + 1) & (~is_clutter | (may_be_mixed & ~is_probed))
+    is_searched = (counts > rank + 1) & ~(is_rough & is_probed)
     if (is_plain := is_probed & has_floor).any():
         # A probe starts from a cell that stands out.
         is_free = kinds != CLUTTER

@@ -49,6 +49,18 @@ def test_the_guard_costs_a_small_heavy_tailed_mixture_no_source(mix, rng, kind, 
     assert guarded <= free + 0.03
 
 
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize(("n_sources", "crosstalk"), [(1, 1), (3, 1), (10, 0.1)])
+def test_sources_over_noise_or_hardly_mixed_are_found(mix, rng, n_sources, crosstalk, is_complex):
+    sources = mix(4000, n_sources + 1, is_complex=is_complex)[0][:, int(not is_complex) :]
+    mixing = np.eye(n_sources, 10) + crosstalk * rng.random((n_sources, 10))
+    noise = rng.normal(size=(4000, 20)).view(complex) if is_complex else rng.normal(size=(4000, 10))
+    sources, ppsa = sources[:, :n_sources], PPSA()
+    outputs = ppsa.fit_transform(sources @ mixing + 0.05 * noise)
+    assert ppsa.significant_.sum() == n_sources
+    assert matched_correlation(sources, outputs).min() > 0.95
+
+
 @pytest.mark.parametrize("texture", [None, "k"])
 @pytest.mark.parametrize("n_pulses", [3, 6])
 def test_coloured_clutter_is_seldom_taken_for_a_mixture(n_pulses, texture):

@@ -8,6 +8,8 @@ or without targets. A texture is continuous with the bulk of the scores, and its
 as fast as Pareto's. Targets are few, and may have any strengths above the bulk.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtr, softmax
 
@@ -23,7 +25,11 @@ LAW_TOLERANCE = 1.3
 # The prior chance of the Gaussian law, and the share of the cells that targets seldom pass.
 TRUST, _TARGET_SHARE = 0.85, 0.007
 # The posterior's quantile that is the threshold. Too low costs more alarms than too high saves.
-_CAUTION = 0.65
+_CAUTION = 0.6
+# Targets hide the end of a tail, so among them this share of the rate is aimed at.
+_AMONG_TARGETS = 0.7
+# The usual error in a law's width.
+_STRETCH = 0.05
 
 # Bins are in gaps above the median. A gap reaches from there to the top tenth of the scores.
 _EDGES = np.r_[np.arange(-1, 3.3, 0.2), 3.2 + np.geomspace(0.25, 12, 9)]
@@ -44,7 +50,7 @@ def _target_evidence(counts: Array, clutter: Array, weights: Array, usual: float
     each bin that they fill, and again if they are many more than ``usual``.
     """
     widths = np.diff(_STARTS, append=20)
-    centres = (_STARTS[1:] + widths[1:] / 2)[_EDGES > 1.1, None]
+    centres = (_STARTS[1:] + widths[1:] / 2)[_EDGES > 1.3, None]
     bumps = -np.diff(ndtr((centres - _STARTS) / _BUMP), append=0) + 1e-12
     seen, due = weights * counts, bumps @ weights
     sizes = np.maximum(counts - clutter, 0.1) @ bumps.T
@@ -67,8 +73,8 @@ def _aligned(
 ) -> tuple[Laws, Array, Array]:
     """Move the laws on to the scores. Also return each one's share of them, and its prior weight.
 
-    The textures meet two quantiles within their error, the higher the wider they are. The Gaussian
-    law is never widened. Each law leaves its own share of the top scores to targets.
+    A law meets two quantiles within their error, which lie the higher the wider the scores are.
+    It leaves its own share of the top scores to targets. The Gaussian law is never widened.
     """
     jitter, aside = even_draws(len(laws.shift)).T[3:, :, None]
     aside = 0.12 * aside**5 * has_targets
@@ -80,24 +86,24 @@ def _aligned(
     stretch[:N_GAUSSIAN] = np.clip(stretch[:N_GAUSSIAN], 0.7, 1)
     laws = Laws(laws.surprises, found[:, :1] - stretch * own[:, :1], stretch)
     # Student's law lets a score be far from the sum that the laws assume.
-    prior = 2 * error / 0.08 * (2 + (widening[:, 0] / 0.08) ** 2) ** -1.5 / len(own)
+    prior = 2 * error / _STRETCH * (2 + (widening[:, 0] / _STRETCH) ** 2) ** -1.5 / len(own)
     # Few seas rise by over 12 dB from their top tenth to their top thousandth. That is worth
     # knowing only where the cells are too few to show it.
     rises = np.diff(laws.levels(np.array([0.1, 1e-3])))[:, 0]
     return laws, 1 - aside, prior / (1 + (rises / 12) ** 8) ** min(1000 / n_free, 1)
 
 
-def _posterior(counts: Array, clutter: Array, prior: Array, wide: float, usual: float) -> Array:
-    """Return the chance of each law without targets and, if any are ``usual``, with them."""
+def _evidence(counts: Array, clutter: Array, wide: float, n_targets: float) -> Array:
+    """Return each law's log likelihood without targets and, if any are usual, with them."""
     # No law is exact, so a bin's count has a relative error besides that of counting. The lower
     # half says little of the tail, and the wider the texture the less its shoulder does.
     errors = np.where(_STARTS < -0.1, 0.2, 0.035)
     errors += wide * np.interp(_STARTS, [0.8, 1.6], [wide, 0.08])
     weights = 1 / (1 + counts * errors**2)
-    evidence = [-_deviance(counts, clutter) @ weights]
-    if usual:
-        evidence.append(_target_evidence(counts, clutter, weights, usual))
-    return softmax(np.log(prior + 1e-300) + evidence)
+    rows = [-_deviance(counts, clutter) @ weights]
+    if n_targets:
+        rows.append(_target_evidence(counts, clutter, weights, n_targets))
+    return np.array(rows)
 
 
 def _bunching(scores: Array) -> float:
@@ -125,46 +131,45 @@ def fit_spiky_tail(
     any, that law's threshold is kept wherever it gives at most `LAW_TOLERANCE` times the rate.
     """
     ordered = np.sort(scores).astype(float)
-    redundancy = max(redundancy, _bunching(scores))
-    n_free = max(len(scores) / redundancy, 8)
+    n_free = max(len(scores) / max(redundancy, _bunching(scores)), 8)
     median, top = _quantiles(ordered, np.array([0.5, 0.1]))
     usual_median, usual_top, analytic = gaussian(np.array([0.5, 0.1, pfa]))
     gap, usual_gap = max(top - median, 1e-3), max(usual_top - usual_median, 1e-3)
     wide = max(1 - usual_gap / gap, 0)
     laws = textured_laws(gaussian, pfa, int(np.clip(n_free, MAX_LAWS // 4, MAX_LAWS)))
     laws, shares, prior = _aligned(laws, ordered, n_free, wide, has_targets)
-    levels, lenient, tops = laws.levels(np.minimum([pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)).T
-    holds = (lenient < analytic) & (trust > 0)
-    # Targets among the reference cells widen the scores, but only downwards.
-    prior *= np.where(holds, max(trust, 0.6), 1 - trust)
-    lifts = np.maximum(tops[:N_GAUSSIAN] - usual_top, 0) / usual_gap
-    prior[:N_GAUSSIAN] = trust * np.exp(-0.5 * lifts**2 / (0.08**2 + 1.4 / n_free)) / N_GAUSSIAN
-    holds[:N_GAUSSIAN] = trust > 0
+    rates = np.minimum([pfa, _AMONG_TARGETS * pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)
+    level, cautious, lenient, tops = laws.levels(rates).T
 
+    # Errors in a level widen the scores, but mostly downwards, so such laws share in the trust.
+    holds = (lenient < analytic) & (trust > 0)
+    prior *= 1 - trust + 0.6 * trust * holds
+    lifts = np.maximum(tops[:N_GAUSSIAN] - usual_top, 0) / usual_gap
+    prior[:N_GAUSSIAN] = trust / N_GAUSSIAN * np.exp(-0.5 * lifts**2 / (0.05**2 + 1.7 / n_free))
+    holds[:N_GAUSSIAN] = trust > 0
     edges = median + gap * _EDGES
     counts = np.diff(np.searchsorted(ordered, edges), prepend=0, append=len(ordered)) / len(ordered)
     clutter = np.maximum(-np.diff(laws.rates(edges), prepend=1, append=0) * shares, 1e-12)
-    # A target fills as many cells as are worth one.
+    # A target fills as many cells as are worth one, so this is a share of all the scores.
     n_targets = max(_TARGET_SHARE * len(scores), 3) * has_targets
-    chances = _posterior(n_free * counts, n_free * clutter, prior, wide, n_targets)
+    evidence = _evidence(n_free * counts, n_free * clutter, wide, n_targets)
+    chances = softmax(evidence + np.log(prior + 1e-300)).ravel()
+    percentiles = partial(np.quantile, weights=chances, method="inverted_cdf")
 
-    # Where the scores show the rate themselves, a law only chooses within their error. Among
-    # targets they are an upper bound.
+    # Where the scores show the rate themselves, a law only chooses within their error, and the less
+    # freely the farther it is from a trusted one. Among targets they are an upper bound.
     n_alarms, least, greatest = pfa * n_free, -np.inf, np.inf
     if n_alarms >= 2:
-        least, greatest = _quantiles(ordered, pfa * np.exp(np.array([1, -1]) / np.sqrt(n_alarms)))
-    thresholds = np.where(
-        holds, levels, np.clip(levels, [[least], [-np.inf]][: len(chances)], greatest)
-    )
-
-    def percentiles(values: Array, shares: Array | float) -> Array:
-        return np.quantile(values.ravel(), shares, weights=chances.ravel(), method="inverted_cdf")
-
-    threshold = float(percentiles(np.where(holds, analytic, thresholds), _CAUTION))
+        doubt = np.exp((2 - 1.3 * wide if trust else 1) / np.sqrt(n_alarms))
+        least, greatest = _quantiles(ordered, pfa * np.array([doubt, 1 / doubt]))
+    shown = np.minimum([np.maximum(level, least), level][: len(evidence)], greatest)
+    wanted = np.minimum([shown[0], cautious][: len(evidence)], greatest)
+    threshold = float(percentiles(np.where(holds, analytic, wanted).ravel(), _CAUTION))
     is_analytic = trust > 0 and threshold <= analytic
     threshold = float(analytic) if is_analytic else threshold
-    rates = laws.rates(threshold + (levels - thresholds).T).T
-    low, high = percentiles(rates, 0.5 + np.array([-0.5, 0.5]) * CONFIDENCE)
+
+    rates = laws.rates(threshold + (level - shown).T).T.ravel()
+    low, high = percentiles(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     slack = LAW_TOLERANCE * max(10 / n_alarms, 1) ** 0.2
     interval = float(min(low, pfa) / slack), float(min(max(high, pfa) * slack, 1))
     return Calibration(threshold, "analytic" if is_analytic else "tail", interval, len(scores))

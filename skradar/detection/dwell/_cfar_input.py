@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import trim_mean
 
 from skradar._utils.correlation import (
     Correlation,
@@ -74,15 +73,19 @@ def _check_symmetric(stack: Array, guess: str) -> None:
 def _looks_of_unequal_parts(stack: Array) -> float:
     """Return the looks of I/Q: under 1 where I and Q differ in gain or are not at right angles."""
     sample = sample_of(stack)
-    # A median always sits on one of a converter's levels, and puts its samples on an axis.
-    centre = trim_mean(sample.real, 0.1, axis=None) + 1j * trim_mean(sample.imag, 0.1, axis=None)
-    phases = np.sign(np.where(sample != 0, sample - centre, 0))
-    squares = np.square(phases).sum(axis=2).ravel()
+    length = min(sample.shape[1], 16)
+    runs = sample[:, : sample.shape[1] // length * length].reshape(-1, length, sample.shape[2])
+    # Each run of cells is in units of its own power, so levels and targets have little say. Phases
+    # alone would not do: a converter's coarse steps put many of them on the axes.
+    runs = runs / np.maximum(np.abs(runs).max(axis=1, keepdims=True), 1e-30)
+    powers = np.sum(np.abs(runs) ** 2, axis=1, keepdims=True)
+    squares = (np.square(runs) / np.maximum(powers, 1e-30)).sum(axis=2).ravel()
     total = abs(squares.sum())
     if not total > 6 * np.linalg.norm(squares):
         return 1.0
-    # The phases show half of the imbalance. The tail, rather than the variance, is matched.
-    return max(1 / (1 + 1.7 * (2 * float(total) / np.count_nonzero(phases)) ** 2), 0.5)
+    imbalance = float(total) / np.count_nonzero(powers) * (length + 1) / length
+    # The tail, rather than the variance, is matched.
+    return max(1 / (1 + 1.7 * imbalance**2), 0.5)
 
 
 def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Reading:

@@ -183,6 +183,9 @@ def survey(
         return Survey(plan, ones, is_plain, bounded_by_alarms(interval, peaks, pfa, redundancy))
     # Looks that were measured take up a texture in the bulk, so its silence says little.
     trust = trust / 2 if reading.looks_error else trust
+    # A texture too slight for any one channel may show in all of them together.
+    sign = max(texture.mean() - 0.012, 0) / error * (share * n_channels) ** 0.5
+    trust = max(trust * min(4 * np.exp(-(sign**2) / 2), 1), 0.1)
     given: dict[str, Any] = {"redundancy": redundancy, "has_targets": has_targets}
     if not is_plain.any():
         found = calibrate_blind(peaks, pfa, law_of(everything), trust=trust, **given)
@@ -206,7 +209,9 @@ def survey(
     for group, scores in zip(groups, peaks, strict=True):
         if not (values := scores[is_open & (scores > -np.inf)]).size:
             continue
-        found = fit_spiky_tail(values, pfa * group.mean(), law_of(group), trust=0.4, **given)
+        found = fit_spiky_tail(
+            values, pfa * group.mean(), law_of(group), trust=min(trust, 0.4), **given
+        )
         gains[group] = 10 ** (np.clip(found.threshold, 0, 150) / 10)
         bounds += found.pfa_interval
         # A spike that alarms in several groups is one alarm.

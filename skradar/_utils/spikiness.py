@@ -27,7 +27,7 @@ TRUST, _TARGET_SHARE = 0.85, 0.007
 # The posterior's quantile that is the threshold. Too low costs more alarms than too high saves.
 _CAUTION = 0.6
 # Targets hide the end of a tail, so among them this share of the rate is aimed at.
-_AMONG_TARGETS = 0.7
+_AMONG_TARGETS = 0.8
 # The usual error in a law's width.
 _STRETCH = 0.05
 

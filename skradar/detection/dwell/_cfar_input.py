@@ -1,5 +1,6 @@
 """How `CFARDetector` reads its input: the scale, the looks, and the correlation of the cells."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +89,19 @@ def _looks_of_unequal_parts(stack: Array) -> float:
     return max(1 / (1 + 1.7 * imbalance**2), 0.5)
 
 
+def _looks_apart(power: Array) -> float:
+    """Return the looks between cells that are too far apart to be correlated.
+
+    A taper makes cells differ more with distance only up to its width. If they go on to differ more
+    after a pause, that is their level, which would pass for a long correlation.
+    """
+    looks = cache(lambda lag: measure_looks(power, lag)[0])
+    near, far = 1, min(12, power.shape[1] // 4)
+    while 2 * near < far and looks(near) > 1.3 * looks(2 * near):
+        near *= 2
+    return looks(near) if 2 * near < far and looks(far) < 0.8 * looks(2 * near) else looks(far)
+
+
 def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Reading:
     """Settle whatever is "auto" for a stack, and measure the correlation along its rows."""
     check_option("scale", scale, ("auto", *SCALES))
@@ -105,8 +119,7 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
         power = to_power(sample_of(stack, 2**16), scale, whole)[0]
     error = 0.0
     if is_auto(n_integrated) and power.shape[1] >= 16:
-        far = measure_looks(power, min(12, power.shape[1] // 4))[0]
-        correlation = measure_power_correlation(power, max(far, 0.5))
+        correlation = measure_power_correlation(power, max(_looks_apart(power), 0.5))
         measured, error = measure_looks(power, correlation.step)
         measured *= 1 - np.sum(np.abs(correlation.every(correlation.step).coefficients[1:2]) ** 2)
         error *= np.sqrt(correlation.redundancy)

@@ -1,5 +1,7 @@
 """Classifiers that learn from labelled series, and score each row by itself."""
 
+from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 from skradar._utils.arrays import sample_rows
 from skradar._utils.channels import decorrelate, map_series, validate_series
 from skradar._utils.labels import read_labels, toward_last_class
-from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, block_slices, gather, rows_per_block, run_tasks
 from skradar._utils.row_means import learn_centring
 from skradar._utils.validation import Array
+
+Examples = dict[str, Array]
+
+
+def shared_sample(in_class: Array, subsets: list[Array], n_pulses: int) -> Array:
+    """Return one sample of a class's rows, in which each subset has half its own or more."""
+    rows = sample_rows(in_class, n_pulses)
+    for subset in subsets:
+        if 2 * subset[rows].sum() < len(own := sample_rows(in_class & subset, n_pulses)):
+            rows = np.union1d(rows, own)
+    return rows
 
 
 class SeriesClassifier(ClassifierMixin, BaseEstimator):
@@ -36,8 +49,11 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _learn(self, targets: Array, negatives: Array) -> None:
-        """Learn from each class's decorrelated channels, (n_rows, n_channels, n_pulses)."""
+    def _describe(self, channels: Array) -> Examples:
+        """Return what a fit needs of each row of channels (n_rows, n_channels, n_pulses)."""
+        raise NotImplementedError
+
+    def _learn(self, targets: Examples, negatives: Examples) -> None:
         raise NotImplementedError
 
     def _log_odds(self, channels: Array) -> Array:
@@ -46,9 +62,35 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
     def _channels(self, series: Array) -> Array:
         return decorrelate(self._centring.split(series, self.n_channels)[0])
 
-    def _sample(self, series: Array, in_class: Array) -> Array:
-        rows = sample_rows(in_class, series.shape[1] // self.n_channels)
-        return map_rows(lambda k: self._channels(series[k]), rows, rows_per_block(series.shape[1]))
+    def _describe_block(self, series: Array) -> Examples:
+        return self._describe(self._channels(series))
+
+    def _examples(self, X: ArrayLike, y: Any, subsets: list[Array]) -> list[tuple[Array, Examples]]:
+        """Begin a fit, and return each class's sampled rows with their descriptions."""
+        series = validate_series(self, X, reset=True)
+        if y is None:
+            raise ValueError("This classifier requires y to be passed, but the target y is None.")
+        options = {"pos_label": self.pos_label, "ignore_label": self.ignore_label}
+        labels = read_labels(y, series.shape[:1], **options)
+        classes = (labels.is_target, labels.is_background)
+        if not all(np.any(rows & subset) for rows in classes for subset in [True, *subsets]):
+            raise ValueError("y holds one class: give rows with and without a target.")
+        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
+        self.offset_ = self._centring.exact_offset
+        examples = []
+        for in_class in classes:
+            rows = shared_sample(in_class, subsets, series.shape[1] // self.n_channels)
+            blocks = block_slices(len(rows), rows_per_block(series.shape[1]))
+            tasks = ((series[rows[block]],) for block in blocks)
+            parts = run_tasks(self._describe_block, tasks, len(blocks), n_jobs=self.n_jobs)
+            examples.append((rows, gather(parts, len(rows))))
+        self.classes_, self.pos_label_ = labels.classes, labels.target
+        return examples
+
+    def _learnt_from(self, examples: list[tuple[Array, Examples]], subset: Array) -> Self:
+        twin = copy(self)
+        twin._learn(*({k: v[subset[rows]] for k, v in part.items()} for rows, part in examples))
+        return twin
 
     def _score_block(self, series: Array) -> Array:
         return self._log_odds(self._channels(series)).astype(float)
@@ -68,18 +110,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         self
             The fitted classifier.
         """
-        series = validate_series(self, X, reset=True)
-        if y is None:
-            raise ValueError("This classifier requires y to be passed, but the target y is None.")
-        options = {"pos_label": self.pos_label, "ignore_label": self.ignore_label}
-        labels = read_labels(y, series.shape[:1], **options)
-        classes = (labels.is_target, labels.is_background)
-        if not all(in_class.any() for in_class in classes):
-            raise ValueError("y holds one class: give rows with and without a target.")
-        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
-        self.offset_ = self._centring.exact_offset
-        self._learn(*(self._sample(series, in_class) for in_class in classes))
-        self.classes_, self.pos_label_ = labels.classes, labels.target
+        self._learn(*(part for _, part in self._examples(X, y, [])))
         return self
 
     def decision_function(self, X: ArrayLike) -> Array:
@@ -122,3 +153,11 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = False
         tags.classifier_tags.poor_score = True
         return tags
+
+
+def fit_to_subsets(
+    model: SeriesClassifier, X: Array, y: Array, subsets: list[Array], **options: Any
+) -> list[SeriesClassifier]:
+    """Return a fitted copy for each mask of rows. A row that several share is described once."""
+    learn = partial(model._learnt_from, model._examples(X, y, subsets))
+    return list(run_tasks(learn, zip(subsets), len(subsets), **options))

@@ -4,8 +4,10 @@ Clutter in a time-frequency cell is modelled as ``texture(t) * spectrum(f) + noi
 each cell by that power is the optimal filter for a weak target, which favours the lulls.
 """
 
+from functools import lru_cache, reduce
+
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
 from skradar._utils.arrays import (
     POWER_FLOOR,
@@ -13,6 +15,8 @@ from skradar._utils.arrays import (
     power_of,
     sine_taper,
     to_unit_power,
+    wrap_ends,
+    wrapped_mean,
 )
 from skradar._utils.channels import decorrelate
 from skradar._utils.validation import Array
@@ -40,41 +44,55 @@ def _stft(series: Array, window_length: int) -> Array:
     """Return spectra (n, n_frames, window_length) of half-overlapped frames, ends included."""
     hop = window_length // 2
     padded = np.pad(series, ((0, 0), (hop, hop + -series.shape[1] % hop)))
-    return fft.fft(frames_of(padded, window_length, hop) * sine_taper(window_length))
+    frames = frames_of(padded, window_length, hop) * sine_taper(window_length).astype(np.complex64)
+    return fft.fft(frames, overwrite_x=True)
+
+
+@lru_cache(maxsize=4)
+def _constant(n_pulses: int, window_length: int) -> Array:
+    return _stft(np.ones((1, n_pulses), np.float32), window_length)
 
 
 def _relative_power(spectra: Array, n_pulses: int) -> Array:
     """Return the power of `_stft`'s cells, with a mean of one in each row."""
     # Frames at the ends are partly empty, and must not pass for lulls.
-    filled = power_of(_stft(np.ones((1, n_pulses), np.float32), spectra.shape[2])).mean(axis=2)
-    power = power_of(spectra) / filled[..., None]
+    power = power_of(spectra)
+    power /= power_of(_constant(n_pulses, spectra.shape[2])).mean(axis=2, keepdims=True)
     mean = power.mean(axis=(1, 2), keepdims=True)
-    return power / np.where(mean > 0, mean, 1) + POWER_FLOOR
+    power /= np.where(mean > 0, mean, 1)
+    power += POWER_FLOOR
+    return power
 
 
 def _synthesise(spectra: Array, n_pulses: int) -> Array:
     hop = spectra.shape[2] // 2
-    frames = fft.ifft(spectra, overwrite_x=True) * sine_taper(2 * hop)
+    frames = fft.ifft(spectra, overwrite_x=True)
+    frames *= sine_taper(2 * hop).astype(np.complex64)
     return (frames[:, 1:, :hop] + frames[:, :-1, hop:]).reshape(len(frames), -1)[:, :n_pulses]
 
 
 def _median_over_doppler(values: Array) -> Array:
     """A running median along the last axis, which wraps."""
     reach = min(MEDIAN_BINS, values.shape[-1]) // 2
-    padded = np.concatenate([values[..., -reach:], values, values[..., :reach]], axis=-1)
-    # A partial bubble sort of whole arrays is faster than scipy's filter, and lets threads run.
-    flat = np.pad(padded.ravel(), reach)
-    rest = [flat[k : k + padded.size] for k in range(2 * reach + 1)]
-    for _ in range(reach + 1):
-        highest = rest.pop()
-        for k, other in enumerate(rest):
-            rest[k], highest = np.minimum(other, highest), np.maximum(other, highest)
-    return highest.reshape(padded.shape)[..., reach:-reach]
+    padded = wrap_ends(values, reach)
+    # Comparisons of whole shifted arrays are many times faster than scipy's filter.
+    flat, size = np.append(padded, padded.flat[: 3 * reach]), padded.size
+    ordered: list[Array] = []
+    for shift in range(reach):
+        highest = flat[shift : shift + size + reach + 1]
+        for k, other in enumerate(ordered):
+            ordered[k], highest = np.minimum(other, highest), np.maximum(other, highest)
+        ordered.append(highest)
+    # The sorted bins before the centre, against the reversed ones after it, split into halves.
+    pairs = [(low[:size], high[-size:]) for low, high in zip(ordered, ordered[::-1], strict=True)]
+    lower = reduce(np.maximum, (np.minimum(*pair) for pair in pairs))
+    upper = reduce(np.minimum, (np.maximum(*pair) for pair in pairs))
+    median = np.minimum(np.maximum(flat[reach : reach + size], lower), upper)
+    return median.reshape(padded.shape)[..., : values.shape[-1]]
 
 
 def _smooth_without_lines(ratio: Array) -> Array:
-    median = _median_over_doppler(ratio)
-    return ndimage.correlate1d(median, np.full(SMOOTHING_BINS, 1 / SMOOTHING_BINS), mode="wrap")
+    return wrapped_mean(_median_over_doppler(ratio), SMOOTHING_BINS)
 
 
 def learn_clutter(series: Array, window_length: int, *, is_real: bool) -> tuple[float, Array]:
@@ -107,20 +125,29 @@ def _inverse_clutter_power(power: Array, spectrum: Array) -> Array:
     quiet = spectrum <= typical_noise
     ratio = power[..., quiet].mean(axis=1) / spectrum[quiet]
     noise = typical_noise * np.median(ratio, axis=1)[:, None, None] + POWER_FLOOR
-    shape = np.maximum(spectrum - typical_noise, typical_noise / 10)[None, None]
+    shape = np.maximum(spectrum - typical_noise, typical_noise / 10)
+    shape, floor = np.broadcast_arrays(shape, noise)
     texture = np.ones((*power.shape[:2], 1), np.float32)
+
+    def inverse_power() -> Array:
+        # A product of matrices is quicker than two broadcasts.
+        return 1 / (np.dstack([texture, np.ones_like(texture)]) @ np.hstack([shape, floor]))
+
     # Multiplicative updates, as in Itakura-Saito NMF. More of them would fit the target too.
     for unknown in ("shape", "texture", "texture") * 2:
-        inverse = 1 / (texture * shape + noise)
-        excess = power * inverse * inverse
+        inverse = inverse_power()
+        excess = power * inverse
+        excess *= inverse
         if unknown == "shape":
             shape = shape * _smooth_without_lines((texture.mT @ excess) / (texture.mT @ inverse))
         else:
             texture = texture * (excess @ shape.mT) / (inverse @ shape.mT) + POWER_FLOOR
-    inverse = 1 / (texture * shape + noise)
+    inverse = inverse_power()
     # A real sea's spectrum also changes within a row. The local level is noisy, so it counts half.
-    residual = ndimage.correlate1d(power * inverse, np.full(3, 1 / 3), axis=1)
-    return inverse / (1 + _median_over_doppler(residual))
+    residual = power * inverse
+    residual = np.concatenate([residual[:, :1], residual, residual[:, -1:]], axis=1)
+    local = _median_over_doppler(residual[:, :-2] + residual[:, 1:-1] + residual[:, 2:])
+    return 3 * inverse / (3 + local)
 
 
 def whiten_clutter(unit: Array, knee: float, spectrum: Array, removed: Array) -> Array:
@@ -128,13 +155,17 @@ def whiten_clutter(unit: Array, knee: float, spectrum: Array, removed: Array) ->
 
     ``removed`` is the share of each row's mean that was taken for an offset.
     """
-    gain = limiter_gain(unit, knee)
-    spectra = _stft(unit * gain, len(spectrum))
+    gain = None if np.isinf(knee) else limiter_gain(unit, knee)
+    spectra = _stft(unit if gain is None else unit * gain, len(spectrum))
     power = _relative_power(spectra, unit.shape[1])
     weight = _inverse_clutter_power(power, spectrum)
     if removed.any():
         # Spikes rule a plain mean, whose error would be a tone in the lulls: weigh it likewise.
-        constant = _stft(gain[:1] if np.isinf(knee) else gain * gain, len(spectrum))
+        constant = (
+            _constant(unit.shape[1], len(spectrum))
+            if gain is None
+            else _stft(gain * gain, len(spectrum))
+        )
         weighted = (constant * weight).reshape(len(unit), -1)
         fits = [np.vecdot(weighted, z.reshape(len(z), -1)) for z in (spectra, constant)]
         spectra -= (removed * fits[0] / fits[1])[:, None, None] * constant

@@ -1,5 +1,6 @@
 """How the members of a fusion are fitted and scored together, with shared steps run once."""
 
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -10,7 +11,6 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skradar._utils.arrays import sample_rows
 from skradar._utils.folds import Folds
 from skradar._utils.inspection import (
     final_step,
@@ -22,8 +22,9 @@ from skradar._utils.inspection import (
 from skradar._utils.labels import Labels, read_labels
 from skradar._utils.out_of_fold import fit_on_rows, fit_out_of_fold
 from skradar._utils.parallel import BLOCK_VALUES, block_slices, rows_per_block, run_tasks
-from skradar._utils.series_classifier import SeriesClassifier
+from skradar._utils.series_classifier import SeriesClassifier, fit_to_subsets, shared_sample
 from skradar._utils.validation import Array, as_numeric, check_integer
+from skradar.processing import ClutterWhitener
 
 Members = dict[str, Any]
 IGNORED = -1
@@ -98,28 +99,40 @@ def _with_codes(estimator: Any) -> Any:
     return model
 
 
-def _fit_fold(members: Members, X: Array, codes: Array) -> Members:
-    """Fit front ends, each distinct one once, and classifiers, on the rows not ``IGNORED``."""
-    fronts: dict[str, Pipeline] = {}
-    fitted = {}
-    for name, member in members.items():
-        *steps, (_, last) = _steps(member)
-        if steps and (key := joblib.hash(front := _with_codes(Pipeline(steps)))) not in fronts:
-            # Labels alone keep rows from a step that reads them, so X need not be copied.
-            if len(front) == 1 and (hasattr(front[0], "ignore_label") or is_row_wise(front, 2)):
-                fronts[key] = front.fit(X, codes)
-            else:
-                labels = read_labels(codes, ignore_label=IGNORED)
-                fronts[key] = fit_on_rows(front, as_numeric(X), labels, None)
-        if isinstance(last, SeriesClassifier) and not steps:
-            last = _with_codes(last).fit(X, codes)
-        elif isinstance(last, SeriesClassifier):
-            # It would sample as many rows itself.
-            n_pulses = X.shape[1] // check_integer("n_channels", last.n_channels)
-            rows = np.concatenate([sample_rows(codes == code, n_pulses) for code in (0, 1)])
-            last = _with_codes(last).fit(fronts[key].transform(as_numeric(X[rows])), codes[rows])
-        fitted[name] = _ending_in(member, fronts[key].steps if steps else [], last)
-    return fitted
+def _fit_front(front: Pipeline, X: Array, codes: Array, masks: list[Array]) -> list[Pipeline]:
+    """Return a front end for each mask of rows, of which the first is all of them."""
+    # A whitener learns only a knee, and where each row's own fit starts: it favours no row.
+    if len(front) == 1 and (isinstance(front[0], ClutterWhitener) or is_row_wise(front, 2)):
+        return [front.fit(X, codes)] * len(masks)
+    subsets = (read_labels(np.where(mask, codes, IGNORED), ignore_label=IGNORED) for mask in masks)
+    return [fit_on_rows(front, as_numeric(X), labels, None) for labels in subsets]
+
+
+def _fit_classifier(
+    model: SeriesClassifier,
+    fronts: list[Any],
+    X: Array,
+    codes: Array,
+    masks: list[Array],
+    **options: Any,
+) -> list[SeriesClassifier]:
+    """Return a classifier for each mask of rows, behind that mask's front end if there is one."""
+    if fronts[0] is None:
+        return fit_to_subsets(model, X, codes, masks, **options)
+    if fronts[0] is not fronts[-1]:
+        return [
+            _fit_classifier(clone(model), [front], X, np.where(mask, codes, IGNORED), [mask])[0]
+            for front, mask in zip(fronts, masks, strict=True)
+        ]
+    # It would sample as many rows itself.
+    n_pulses = X.shape[1] // check_integer("n_channels", model.n_channels)
+    rows = np.concatenate([shared_sample(codes == code, masks, n_pulses) for code in (0, 1)])
+    seen = fronts[0].transform(as_numeric(X[rows]))
+    return fit_to_subsets(model, seen, codes[rows], [mask[rows] for mask in masks], **options)
+
+
+def _score_fold(X: Array, fold: int, by_fold: list[list[Any]]) -> Array:
+    return score_members(X, by_fold[fold], [1] * len(by_fold[fold]))
 
 
 def _fit_in_blocks(
@@ -134,39 +147,47 @@ def _fit_in_blocks(
 ) -> tuple[Members, Array]:
     """Fit members on series that are read block by block, and return out-of-fold scores."""
     first = as_numeric(X[np.flatnonzero(codes == 0)[:1]])
-    masks = [np.where(np.isin(np.arange(len(X)), train), codes, IGNORED) for train, _ in folds]
-    final, *by_fold = run_tasks(
-        _fit_fold,
-        ((members, X, mask) for mask in [codes, *masks]),
-        len(masks) + 1,
-        n_jobs=n_jobs,
-        progress="FusionDetector folds" if verbose else None,
-        is_heavy=True,
-    )
-    for name, member in final.items():
+    masks = [np.ones(len(X), bool), *(np.isin(np.arange(len(X)), train) for train, _ in folds)]
+    known: dict[str, list[Any]] = {}
+    versions = []
+    for name, member in members.items():
         *steps, (_, last) = _steps(member)
+        fronts: list[Any] = [None] * len(masks)
+        if steps:
+            if (key := joblib.hash(front := _with_codes(Pipeline(steps)))) not in known:
+                known[key] = _fit_front(front, X, codes, masks)
+            fronts = known[key]
         if _is_statistic(last):
             # A statistic learns nothing, so one row does for its fit: see `set_thresholds`.
             last.set_params(pfa=0.5, cv=2, pos_label=None)
-            last.fit(member[:-1].transform(first) if steps else first).set_params(pfa=pfa)
-            for fitted in by_fold:
-                fitted[name] = _ending_in(fitted[name], _steps(fitted[name])[:-1], last)
+            last.fit(fronts[0].transform(first) if steps else first).set_params(pfa=pfa)
+            lasts = [last] * len(masks)
+        else:
+            progress = f"FusionDetector fits of {name}" if verbose else None
+            lasts = _fit_classifier(
+                _with_codes(last), fronts, X, codes, masks, n_jobs=n_jobs, progress=progress
+            )
+        pairs = zip(fronts, lasts, strict=True)
+        versions.append(
+            [_ending_in(member, front.steps if steps else [], end) for front, end in pairs]
+        )
+    final, *by_fold = map(list, zip(*versions, strict=True))
     blocks = [
-        (list(fitted.values()), test[block])
-        for fitted, (_, test) in zip(by_fold, folds, strict=True)
+        (test[block], fold)
+        for fold, (_, test) in enumerate(folds)
         for block in block_slices(len(test), block_rows(X))
     ]
     parts = run_tasks(
-        score_members,
-        ((X[test], fold_members, [1] * len(members)) for fold_members, test in blocks),
+        partial(_score_fold, by_fold=by_fold),
+        ((X[test], fold) for test, fold in blocks),
         len(blocks),
         n_jobs=n_jobs,
         progress="FusionDetector blocks" if verbose else None,
     )
     scores = np.full((len(X), len(members)), np.nan)
-    for part, (_, test) in zip(parts, blocks, strict=True):
+    for part, (test, _) in zip(parts, blocks, strict=True):
         scores[test] = part
-    return final, scores
+    return dict(zip(members, final, strict=True)), scores
 
 
 def fit_members(

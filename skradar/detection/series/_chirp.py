@@ -1,81 +1,123 @@
 """Detection of a linear sweep."""
 
 from functools import lru_cache, partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
 
+from skradar._utils.arrays import spread_evenly, wrapped_max
 from skradar._utils.channels import decorrelate, summed_power
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.validation import Array, check_real
 from skradar.detection.series._base import SeriesDetector, Statistic
 
-# Neighbouring chirps of the coarse grid differ by this many bins of sweep.
-CHIRP_STEP_BINS = 6
+# Neighbouring chirps of the coarse grid differ by up to this many bins of sweep, of which half a
+# row sees a quarter.
+CHIRP_STEP_BINS = 20
 # More sweep than this would make the cost grow with the square of a row's length.
 MAX_SWEEP_BINS = 256
-N_REFINED = 6
-FINE_BINS = (-0.4, -0.2, 0.0, 0.2, 0.4)
+# The fine search works on sums of pulses, with steps of sweep and Doppler in bins.
+N_SUMS, FINE_SWEEP, FINE_BINS = 64, 1.5, np.arange(-7, 8) * 0.2
 
 
-def dechirps(n_pulses: int, sweeps: Array) -> Array:
-    """Return (n_sweeps, n_pulses) factors that undo sweeps, in bins, about the centre."""
-    time = (np.arange(n_pulses) + 0.5) / n_pulses - 0.5
-    return np.exp(-1j * np.pi * sweeps[:, None] * time**2).astype(np.complex64)
+class _Search(NamedTuple):
+    """Coarse dechirps (n_chirps, n_padded), and fine filters (n_sums, n_filters) to follow each.
+
+    Between two chirps, a line moves by up to ``reach`` bins from one half of a row to the other.
+    """
+
+    coarse: Array
+    fine: Array
+    reach: int
+
+
+def _phasors(cycles: Array) -> Array:
+    """Return exp(-2j pi cycles) as complex64, by the quick sines of single precision."""
+    angles = (-2 * np.pi * (cycles - np.rint(cycles))).astype(np.float32)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=-1).view(np.complex64)[..., 0]
 
 
 @lru_cache(maxsize=2)
-def _chirp_banks(n_pulses: int, max_sweep: float) -> tuple[Array, Array]:
-    """Return the coarse chirps as rows, and the fine steps of sweep and Doppler as columns."""
-    reach = round(min(max_sweep * n_pulses, MAX_SWEEP_BINS) / CHIRP_STEP_BINS)
-    tones = np.exp(2j * np.pi * np.outer(FINE_BINS, np.arange(n_pulses) / n_pulses))
-    sweeps = CHIRP_STEP_BINS / 3 * np.array([-1, 0, 1] if reach else [0])
-    fine = (dechirps(n_pulses, sweeps)[:, None] * tones).reshape(-1, n_pulses)
-    coarse = dechirps(n_pulses, CHIRP_STEP_BINS * np.arange(-reach, reach + 1))
-    return coarse, np.ascontiguousarray(fine.T, dtype=np.complex64)
+def _plan(n_pulses: int, max_sweep: float) -> _Search:
+    span = 2 * min(max_sweep * n_pulses, MAX_SWEEP_BINS)
+    n_chirps = max(1, int(np.ceil(span / CHIRP_STEP_BINS)))
+    step = span / n_chirps
+    n_summed = -(-n_pulses // N_SUMS)
+    n_padded = n_pulses + -n_pulses % (2 * n_summed)
+    time = (np.arange(n_padded) - (n_padded - 1) / 2) / n_pulses
+    coarse = _phasors(np.outer(step * (np.arange(n_chirps) - (n_chirps - 1) / 2), time**2 / 2))
+    n_sweeps = int(np.ceil(step / 2 / FINE_SWEEP))
+    sweeps = FINE_SWEEP * np.arange(-n_sweeps, n_sweeps + 1)
+    # Each keeps its Doppler in the middle of the first half, where the coarse search measures it.
+    time = time.reshape(-1, n_summed).mean(axis=1)[:, None, None]
+    fine = _phasors(sweeps[:, None] * (time + 0.25) ** 2 / 2 + FINE_BINS * time)
+    return _Search(coarse, fine.reshape(len(fine), -1), round(step / 8))
 
 
-def _peaks(spectra: Array) -> tuple[Array, Array]:
-    """Return the highest power and its bin, of spectra (n, n_channels, n_chirps, n_bins)."""
-    is_single = spectra.shape[1] == 1
-    height = np.abs(spectra[:, 0]) if is_single else summed_power(spectra)
-    return height.max(axis=2) ** (2 if is_single else 1), height.argmax(axis=2)
+def _bound(dechirped: Array, n_bins: int, reach: int) -> Array:
+    """Add the amplitudes of the two halves of (n, n_channels, n_chirps, n_padded), for each bin.
 
-
-def _coarse_peaks(unit: Array, chirps: Array, n_bins: int) -> tuple[Array, Array]:
-    """Return the highest power of each row and chirp, and its Doppler in half bins."""
-    spectra = fft.fft(unit[:, :, None] * chirps, n_bins, overwrite_x=True)
+    That bounds the coherent sum of every line that starts in the bin, or half a bin above it.
+    """
+    spectra = fft.fft(dechirped.reshape(*dechirped.shape[:3], 2, -1), n_bins, overwrite_x=True)
     # The difference of two bins is a tapered filter halfway between them, which finds as much as
     # zero padding does, for less work.
     between = np.empty_like(spectra)
-    np.subtract(spectra.ravel()[1:], spectra.ravel()[:-1], out=between.ravel()[1:])
-    between[..., 0] = spectra[..., 0] - spectra[..., -1]
-    (on, on_bin), (off, off_bin) = _peaks(spectra), _peaks(between)
-    return np.maximum(on, off / 2), np.where(on >= off / 2, 2 * on_bin, 2 * off_bin - 1)
+    np.subtract(spectra.ravel()[1:], spectra.ravel()[:-1], out=between.ravel()[:-1])
+    between[..., -1] = spectra[..., 0] - spectra[..., -1]
+    on, off = (
+        np.abs(z[:, 0]) if z.shape[1] == 1 else np.sqrt(summed_power(z)) for z in (spectra, between)
+    )
+    off *= np.float32(np.sqrt(0.5))
+    first, second = np.moveaxis(np.maximum(on, off, out=on), 2, 0)
+    return first + (wrapped_max(second, 2 * reach + 1) if reach else second)
+
+
+def _candidates(unit: Array, search: _Search) -> tuple[Array, Array]:
+    """Return the chirps (n, n_candidates) worth a fine search, and their Dopplers in cycles."""
+    n_chirps, n_bins = len(search.coarse), fft.next_fast_len(unit.shape[2] // 2)
+    n_wanted = 4 + n_chirps // 3
+    # Each chirp offers its best bin in each of a few bands.
+    starts = spread_evenly(n_bins + 1, 1 + -(-3 * n_wanted // n_chirps))
+    heights = np.empty((len(unit), n_chirps, len(starts) - 1), np.float32)
+    bins = np.empty(heights.shape, np.intp)
+    for chirps in block_slices(n_chirps, max(2, rows_per_block(unit[0].size))):
+        bank = search.coarse[chirps]
+        for rows in block_slices(len(unit), rows_per_block(len(bank) * unit[0].size)):
+            bound = _bound(unit[rows, :, None] * bank, n_bins, search.reach)
+            for band, (low, high) in enumerate(pairwise(starts)):
+                heights[rows, chirps, band] = bound[..., low:high].max(axis=2)
+                bins[rows, chirps, band] = low + bound[..., low:high].argmax(axis=2)
+    best = np.argsort(heights.reshape(len(unit), -1))[:, -n_wanted:]
+    best_bins = np.take_along_axis(bins.reshape(len(unit), -1), best, axis=1)
+    return best // heights.shape[2], (best_bins + 0.25) / n_bins
 
 
 def chirp_peak(channels: Array, max_sweep: float) -> Array:
     """Return each row's highest matched-filter power over linear sweeps, over its mean power.
 
-    A coarse grid of sweeps and Dopplers is searched whole, and a fine one around its best points.
+    Half a row needs a quarter as many chirps. So the halves are searched apart, and the whole row
+    only around the lines that are strongest in both.
     """
     n_pulses = channels.shape[2]
-    bank, fine = _chirp_banks(n_pulses, max_sweep)
-    unit = decorrelate(channels)
-    n_bins = fft.next_fast_len(n_pulses)
-    powers = np.empty((len(unit), len(bank)), np.float32)
-    dopplers = np.empty(powers.shape, np.intp)
-    # Blocks of 16 chirps stay in the cache, and fill the FFT's vector lanes.
-    for chirps in block_slices(len(bank), 16):
-        for rows in block_slices(len(unit), rows_per_block(len(bank[chirps]) * unit[0].size)):
-            block = rows, chirps
-            powers[block], dopplers[block] = _coarse_peaks(unit[rows], bank[chirps], n_bins)
-    best = np.argsort(powers)[:, -N_REFINED:]
-    turns = np.take_along_axis(dopplers, best, axis=1)[..., None] * np.arange(n_pulses)
-    roots = np.exp(-1j * np.pi * np.arange(2 * n_bins) / n_bins).astype(np.complex64)
-    steady = unit[:, :, None] * (bank[best] * roots[turns % len(roots)])[:, None]
-    return summed_power(steady @ fine).max(axis=(1, 2)) / n_pulses
+    search = _plan(n_pulses, max_sweep)
+    spare = search.coarse.shape[1] - n_pulses
+    unit = np.pad(decorrelate(channels), ((0, 0), (0, 0), (spare // 2, spare - spare // 2)))
+    chirps, dopplers = _candidates(unit, search)
+    n_sums = len(search.fine)
+    n_summed = unit.shape[2] // n_sums
+    peaks = np.empty(len(unit), np.float32)
+    values_per_row = chirps.shape[1] * unit.shape[1] * max(unit.shape[2], search.fine.shape[1])
+    for rows in block_slices(len(unit), rows_per_block(values_per_row)):
+        steady = unit[rows, :, None] * search.coarse[chirps[rows, None]]
+        cycles = dopplers[rows, None, :, None]
+        within = _phasors(cycles * np.arange(n_summed))[..., None]
+        sums = (steady.reshape(*steady.shape[:3], n_sums, -1) @ within)[..., 0]
+        sums *= _phasors(cycles * n_summed * np.arange(n_sums))
+        peaks[rows] = summed_power(sums @ search.fine).max(axis=(1, 2))
+    return peaks / n_pulses
 
 
 class ChirpDetector(SeriesDetector):

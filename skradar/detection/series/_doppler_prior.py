@@ -5,8 +5,7 @@ from scipy import fft, ndimage
 
 from skradar._utils.arrays import log_sum_exp
 from skradar._utils.channels import summed_power
-from skradar._utils.parallel import map_rows, rows_per_block
-from skradar._utils.series_classifier import SeriesClassifier
+from skradar._utils.series_classifier import Examples, SeriesClassifier
 from skradar._utils.validation import Array
 
 OVERSAMPLING = 4
@@ -21,13 +20,6 @@ EVEN_ROWS = 0.5
 def _periodogram(channels: Array) -> Array:
     n_pulses = channels.shape[2]
     return summed_power(fft.fft(channels, OVERSAMPLING * n_pulses)) / n_pulses
-
-
-def _count_peaks(channels: Array) -> Array:
-    """Count the rows whose highest peak falls in each bin."""
-    block_rows = rows_per_block(2 * channels[0].size)
-    peaks = map_rows(lambda rows: _periodogram(rows).argmax(axis=1), channels, block_rows)
-    return np.bincount(peaks, minlength=OVERSAMPLING * channels.shape[2]).astype(float)
 
 
 def doppler_prior(targets: Array, negatives: Array) -> Array:
@@ -105,8 +97,13 @@ class DopplerPriorClassifier(SeriesClassifier):
     0.15
     """
 
-    def _learn(self, targets: Array, negatives: Array) -> None:
-        self.prior_ = doppler_prior(_count_peaks(targets), _count_peaks(negatives))
+    def _describe(self, channels: Array) -> Examples:
+        return {"peaks": _periodogram(channels).argmax(axis=1)}
+
+    def _learn(self, targets: Examples, negatives: Examples) -> None:
+        n_bins = OVERSAMPLING * self.n_features_in_ // self.n_channels
+        counts = [np.bincount(part["peaks"], minlength=n_bins) for part in (targets, negatives)]
+        self.prior_ = doppler_prior(*np.array(counts, dtype=float))
 
     def _log_odds(self, channels: Array) -> Array:
         snr = TONE_SNR / channels.shape[1]

@@ -17,8 +17,7 @@ from skradar._utils.arrays import (
     wrapped_mean,
 )
 from skradar._utils.channels import check_length, summed_power
-from skradar._utils.parallel import map_rows, rows_per_block
-from skradar._utils.series_classifier import SeriesClassifier
+from skradar._utils.series_classifier import Examples, SeriesClassifier
 from skradar._utils.validation import Array, check_integer
 from skradar.detection.series._image import BACKGROUND_ROWS
 from skradar.detection.series._line_model import Candidates, find_candidates, fit_line_model
@@ -50,9 +49,21 @@ def band_contrast(segments: Array) -> Array:
     return wrapped_max(contrast, 5)[:, ::2]
 
 
-def _describe(segments: Array) -> dict[str, Array]:
-    unit = to_unit_power(segments.reshape(len(segments), -1)).reshape(segments.shape)
-    return {"contrast": band_contrast(unit), **find_candidates(unit)._asdict()}
+def _describe(segments: Array) -> Examples:
+    """Describe segments (n_rows, n_segments, n_channels, length), on the same first two axes."""
+    flat = segments.reshape(-1, segments[0, 0].size)
+    unit = to_unit_power(flat).reshape(-1, *segments.shape[2:])
+    parts = {"contrast": band_contrast(unit), **find_candidates(unit)._asdict()}
+    return {
+        name: part.reshape(*segments.shape[:2], *part.shape[1:]) for name, part in parts.items()
+    }
+
+
+def _by_segment(described: Examples, n_most: int | None = None) -> tuple[Array, Candidates]:
+    parts = {name: part.reshape(-1, *part.shape[2:]) for name, part in described.items()}
+    if n_most is not None:
+        parts = {name: part[spread_evenly(len(part), n_most)] for name, part in parts.items()}
+    return parts.pop("contrast").astype(float), Candidates(**parts)
 
 
 class DopplerProfileClassifier(SeriesClassifier):
@@ -137,26 +148,25 @@ class DopplerProfileClassifier(SeriesClassifier):
         )
         self.window_length = window_length
 
-    def _learn(self, targets: Array, negatives: Array) -> None:
-        self._length = check_integer("window_length", self.window_length, 16)
-        check_length(targets.shape[2], self._length)
-        examples = [self._examples(channels) for channels in (targets, negatives)]
-        contrasts = [part.pop("contrast") for part in examples]
-        self.line_model_ = fit_line_model(*(Candidates(**part) for part in examples))
+    def _describe(self, channels: Array) -> Examples:
+        check_length(channels.shape[2], check_integer("window_length", self.window_length, 16))
+        return _describe(_segments(channels, self.window_length))
+
+    def _learn(self, targets: Examples, negatives: Examples) -> None:
+        self._length = self.window_length
+        contrasts, candidates = zip(
+            *(_by_segment(part, SEGMENTS_PER_CLASS) for part in (targets, negatives)), strict=True
+        )
+        self.line_model_ = fit_line_model(*candidates)
         is_target = np.repeat([True, False], [len(part) for part in contrasts])
         self.model_ = LogisticRegression(C=0.03, class_weight="balanced", solver="newton-cholesky")
-        self.model_.fit(np.concatenate(contrasts, dtype=float), is_target)
-
-    def _examples(self, channels: Array) -> dict[str, Array]:
-        segments = np.concatenate(_segments(channels, self._length))
-        segments = segments[spread_evenly(len(segments), SEGMENTS_PER_CLASS)]
-        return map_rows(_describe, segments, rows_per_block(2 * segments[0].size))
+        self.model_.fit(np.concatenate(contrasts), is_target)
 
     def _log_odds(self, channels: Array) -> Array:
         segments = _segments(channels, self._length)
-        described = _describe(segments.reshape(-1, *segments.shape[2:]))
-        of_bands = self.model_.decision_function(described.pop("contrast").astype(float))
-        of_lines = self.line_model_.log_odds(Candidates(**described))
+        contrasts, candidates = _by_segment(_describe(segments))
+        of_bands = self.model_.decision_function(contrasts)
+        of_lines = self.line_model_.log_odds(candidates)
         is_live = segments.any(axis=(2, 3))
         of_bands, of_lines = (
             np.where(is_live, odds.reshape(is_live.shape), BLANK_LOG_ODDS)

@@ -4,48 +4,33 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import fft
 
-from skradar._utils.arrays import frames_of, sine_taper
-from skradar._utils.channels import check_length, decorrelate, summed_power
+from skradar._utils.arrays import frames_of
+from skradar._utils.channels import check_length, decorrelate
 from skradar._utils.parallel import BLOCK_VALUES, LARGE_BLOCK_VALUES, rows_per_block
 from skradar._utils.validation import Array, check_integer, check_real
 from skradar.detection.series._base import SeriesDetector, Statistic
-from skradar.detection.series._chirp import dechirps
 from skradar.detection.series._sinusoids import best_sinusoid, sinusoid_bank
+from skradar.detection.series._sweeps import MARGIN, SWEEPS, count_frames, swept_powers
 
-# A track's state is its Doppler, in half bins, and its sweep over a frame, in steps of two bins.
-TRACK_SWEEPS = np.arange(-4, 5)
 # The SNR in a frame that the likelihood is built for. Results barely depend on it.
 TRACK_FRAME_SNR = 4.0
 # A line may fade and come back anywhere; this also keeps float32 clear of underflow.
 TRACK_JUMP_CHANCE = 1e-6
 # In fewer frames every track is nearly a sinusoid, and in more their sums outgrow int16.
 SINUSOID_FRAMES = range(16, 129)
-MAX_FIT = 63
-# A sinusoid is a smooth track too, so rows that show no more than noise does need no search.
-GATE_SIGMAS = 0.5
+MAX_FIT, SAFE_FIT = 63, 60
+# A sinusoid is a smooth track too. So rows need no search if they show no more than noise does,
+# or a line beyond all doubt.
+GATE_SIGMAS = (0.5, 12.0)
 # In cycles per pulse, and in bins of a frame: the search grows with the cube of the latter.
 MAX_DEVIATION, MAX_DEVIATION_BINS = 0.05, 5.5
 
 
-@lru_cache(maxsize=8)
-def _track_model(window_length: int) -> tuple[Array, Array, Array]:
-    """Return the frames' filters, the chances of a change of sweep, and half a hop's drift."""
-    taper = sine_taper(window_length)
-    taper *= np.sqrt(4 * TRACK_FRAME_SNR) / np.linalg.norm(taper)
-    filters = dechirps(window_length, 2 * TRACK_SWEEPS) * taper
-    turns = np.exp(-0.5 * (TRACK_SWEEPS[:, None] - TRACK_SWEEPS) ** 2)
-    n_bins = 2 * window_length
-    source_bins = (np.arange(n_bins) - TRACK_SWEEPS[:, None]) % n_bins
-    drift = source_bins + n_bins * np.arange(len(TRACK_SWEEPS))[:, None]
-    return filters, (turns / turns.sum(axis=0)).astype(np.float32), drift
-
-
-def _predict(belief: Array, turns: Array, drift: Array) -> Array:
-    """Carry the chances of each state (n, n_sweeps, n_bins) on to the next frame."""
-    belief = turns @ belief.reshape(len(belief), -1).take(drift, axis=1, mode="clip")
-    return belief.reshape(len(belief), -1).take(drift, axis=1, mode="clip")
+def _drifted(beliefs: Array, size: int) -> Array:
+    """View (n_sweeps, n) with each sweep's Doppler moved on by half a hop, less the two ends."""
+    stride = beliefs.shape[1] - 1
+    return frames_of(beliefs.ravel()[2 * SWEEPS[-1] :], size, stride)[: len(SWEEPS)]
 
 
 def _units(n_frames: int) -> float:
@@ -59,45 +44,64 @@ def _follow_lines(channels: Array, window_length: int, keep: bool) -> tuple[Arra
     The forward algorithm sums over every smooth track through half-overlapped frames. Within a
     frame the line is a chirp, integrated coherently; its phase between frames is unknown.
     """
-    filters, turns, drift = _track_model(window_length)
-    hop = window_length // 2
-    spare = hop + -channels.shape[2] % hop
-    padded = np.pad(decorrelate(channels), ((0, 0), (0, 0), (spare // 2, spare - spare // 2)))
-    frames = np.moveaxis(frames_of(padded, window_length, hop), 2, 0)
-    n_kept = len(frames) if keep and len(frames) in SINUSOID_FRAMES else 0
-    kept = np.empty((len(channels), n_kept, *drift.shape), np.int16)
-    units = _units(len(frames))
-    belief = np.full((len(channels), *drift.shape), 1 / drift.size, np.float32)
-    evidence = np.zeros(len(channels))
-    for k, frame in enumerate(frames):
+    n_rows, n_channels, n_pulses = channels.shape
+    n_frames = count_frames(n_pulses, window_length)
+    n_bins, reach = 2 * window_length, 2 * SWEEPS[-1]
+    shape = len(SWEEPS), n_rows, n_bins + 2 * MARGIN
+    inner = np.s_[..., MARGIN:-MARGIN]
+    n_kept = n_frames if keep and n_frames in SINUSOID_FRAMES else 0
+    kept = np.empty((n_kept, *shape), np.int16)
+    turns = np.exp(-0.5 * (SWEEPS[:, None] - SWEEPS) ** 2)
+    # A last row adds up the sweeps.
+    turns = np.vstack([turns / turns.sum(axis=0), np.ones(len(SWEEPS))]).astype(np.float32)
+    size = n_rows * shape[2]
+    width = size + -size % 16
+    # Drift is a skewed view, so beliefs have spare room at both ends.
+    weighed = np.zeros((len(SWEEPS), width + 2 * reach), np.float32)
+    turned = np.ones((len(turns), width + reach), np.float32)
+    belief = weighed[:, reach : reach + size].reshape(shape)
+    on_the_way = _drifted(weighed, width + reach)
+    prior = _drifted(turned, size).reshape(shape)
+    summed = turned[-1, reach // 2 : reach // 2 + size].reshape(shape[1:])[inner]
+    totals, spare_fits = np.empty((n_frames + 1, n_rows, 1), np.float32), np.zeros(n_rows)
+    totals[0] = len(SWEEPS) * n_bins
+    for k, fit in enumerate(
+        swept_powers(decorrelate(channels), window_length, 4 * TRACK_FRAME_SNR)
+    ):
         # sqrt(x**2 + 4) - 2 is close to log I0(x), the likelihood of a line of unknown phase.
-        fit = summed_power(fft.fft(frame[:, :, None] * filters, 2 * window_length))
-        fit += 4 * channels.shape[1] ** 2
+        fit += 4 * n_channels**2
         np.sqrt(fit, out=fit)
-        if n_kept:
-            kept[:, k] = np.minimum(fit, MAX_FIT) * units
         # Only a strong line takes the exponential out of float32's range.
-        spare_fit = np.maximum(fit.max(axis=(1, 2), keepdims=True) - 30, 0)
-        if spare_fit.any():
-            fit = np.maximum(fit - spare_fit, -10)
+        is_strong = fit.max() > SAFE_FIT
+        if n_kept:
+            clipped = np.minimum(fit, MAX_FIT) if is_strong else fit
+            np.multiply(clipped, _units(n_frames), out=kept[k], casting="unsafe")
+        if is_strong:
+            spare = np.maximum(fit.max(axis=0)[inner].max(axis=1, keepdims=True) - SAFE_FIT, 0)
+            fit -= spare
+            np.clip(fit, -10, SAFE_FIT + 1, out=fit)
+            spare_fits += spare[:, 0]
+        np.multiply(prior, 1 / totals[k], out=belief)
+        weighed += TRACK_JUMP_CHANCE / (len(SWEEPS) * n_bins)
         belief *= np.exp(fit, out=fit)
-        total = belief.sum(axis=(1, 2), keepdims=True)
-        evidence += (spare_fit + np.log(total)).ravel()
-        belief *= 1 / total
-        belief += TRACK_JUMP_CHANCE / drift.size
-        belief = _predict(belief, turns, drift)
-    return evidence, kept
+        belief[..., MARGIN - reach : MARGIN] = belief[..., -MARGIN - reach : -MARGIN]
+        belief[..., -MARGIN : reach - MARGIN] = belief[..., MARGIN : MARGIN + reach]
+        belief[..., : MARGIN - reach] = belief[..., reach - MARGIN :] = 0
+        np.matmul(turns, on_the_way, out=turned)
+        summed.sum(axis=1, keepdims=True, out=totals[k + 1])
+    evidence = np.log(totals[1:, :, 0].T, dtype=float, order="C").sum(axis=1) + spare_fits
+    return evidence, kept[inner].transpose(2, 0, 1, 3)
 
 
 def _periodic_evidence(kept: Array, max_cycles: float) -> Array:
     _, n_frames, _, n_bins = kept.shape
     deviation = min(MAX_DEVIATION * n_bins, 2 * MAX_DEVIATION_BINS)
-    bank = sinusoid_bank(n_frames, max_cycles, deviation, int(TRACK_SWEEPS[-1]))
+    bank = sinusoid_bank(n_frames, max_cycles, deviation, int(SWEEPS[-1]))
     return best_sinusoid(kept, *bank) / _units(n_frames)
 
 
 @lru_cache(maxsize=8)
-def _in_noise(shape: tuple[int, int], window_length: int, max_cycles: float) -> tuple[float, float]:
+def _in_noise(shape: tuple[int, int], window_length: int, max_cycles: float) -> tuple[Array, float]:
     """Return the evidence that earns a search of sinusoids, and how far theirs lies below it."""
     size = (
         int(np.clip(rows_per_block(shape[1], 2 * BLOCK_VALUES), 16, 64)),
@@ -107,7 +111,7 @@ def _in_noise(shape: tuple[int, int], window_length: int, max_cycles: float) -> 
     noise = np.random.default_rng(0).normal(size=size).view(complex)
     wandering, kept = _follow_lines(noise, window_length, keep=True)
     handicap = np.mean(wandering - _periodic_evidence(kept, max_cycles))
-    return wandering.mean() + GATE_SIGMAS * wandering.std(), handicap
+    return wandering.mean() + wandering.std() * np.array(GATE_SIGMAS), handicap
 
 
 def track_evidence(channels: Array, window_length: int, max_cycles: float = 0.0) -> Array:
@@ -118,8 +122,8 @@ def track_evidence(channels: Array, window_length: int, max_cycles: float = 0.0)
     """
     evidence, kept = _follow_lines(channels, window_length, keep=max_cycles > 0)
     if kept.size:
-        gate, handicap = _in_noise(channels.shape[1:], window_length, max_cycles)
-        rows = evidence > gate
+        (low, high), handicap = _in_noise(channels.shape[1:], window_length, max_cycles)
+        rows = (evidence > low) & (evidence < high)
         periodic = _periodic_evidence(kept[rows], max_cycles) + handicap
         evidence[rows] = np.logaddexp(evidence[rows], periodic)
     return evidence
@@ -237,6 +241,6 @@ class TrackDetector(SeriesDetector):
     def _block_rows(self, n_pulses: int) -> int:
         # Frames are taken one at a time, so the window sets what must fit in the cache.
         return min(
-            rows_per_block(16 * self.window_length),
+            rows_per_block(18 * (self.window_length + MARGIN), 3 * BLOCK_VALUES),
             rows_per_block(64 * n_pulses, LARGE_BLOCK_VALUES),
         )

@@ -36,6 +36,11 @@ def _filters(length: int) -> tuple[Array, Array, Array]:
     return taper, phases.astype(np.complex64), filters.astype(np.float32)
 
 
+def mix_by_row(matrix: Array, values: Array, out: Array) -> None:
+    """Mix the first axis of (n, n_rows, n_bins), so that no row's rounding depends on its place."""
+    np.matmul(matrix, values.swapaxes(0, 1), out=out.swapaxes(0, 1))
+
+
 def count_frames(n_pulses: int, length: int) -> int:
     """Return how many frames `swept_powers` yields."""
     return -(-n_pulses // (length // 2)) - length % 2
@@ -51,23 +56,21 @@ def swept_powers(channels: Array, length: int, gain: float) -> Iterator[Array]:
     filters = filters * np.float32(np.sqrt(gain))
     spare = length // 2 + -channels.shape[2] % (length // 2)
     padded = np.pad(channels, ((0, 0), (0, 0), (spare // 2, spare - spare // 2)))
+    shape = len(channels), len(phases)
     size = len(channels) * len(phases)
-    # Whole vectors, so that a row's rounding does not depend on its place in the block.
-    width = size + -size % 16
-    planes = np.zeros((2, width + 2 * MARGIN), np.float32)
-    centre = planes[:, MARGIN : MARGIN + size].reshape(2, len(channels), -1)
-    pairs = np.empty((2, N_TAPS, width), np.float32)
-    outputs = np.empty((2, len(SWEEPS), width), np.float32)
-    power = np.empty((len(SWEEPS), size), np.float32)
-    shifted = [planes[:, start : start + width] for start in range(0, 2 * MARGIN + 1, 2)]
+    planes = np.zeros((2, size + 2 * MARGIN), np.float32)
+    centre = planes[:, MARGIN:-MARGIN].reshape(2, *shape)
+    shifted = [planes[:, start : start + size] for start in range(0, 2 * MARGIN + 1, 2)]
+    pairs = np.empty((2, N_TAPS, size), np.float32)
+    outputs = np.empty((2, len(SWEEPS), *shape), np.float32)
+    power = np.empty(outputs.shape[1:], np.float32)
     for frames in frames_of(padded, length, length // 2).transpose(2, 1, 0, 3):
-        for k, spectra in enumerate(
-            wrap_ends(fft.fft(frames * taper, 2 * length), MARGIN) * phases
-        ):
+        extended = wrap_ends(fft.fft(frames * taper, 2 * length), MARGIN) * phases
+        for k, spectra in enumerate(extended):
             centre[0], centre[1] = spectra.real, spectra.imag
             for tap in range(N_TAPS):
                 np.add(shifted[N_TAPS - 1 - tap], shifted[N_TAPS - 1 + tap], out=pairs[:, tap])
-            np.matmul(filters, pairs.reshape(-1, width), out=outputs.reshape(-1, width))
-            real, imag = np.square(outputs, out=outputs)[..., :size]
+            mix_by_row(filters, pairs.reshape(-1, *shape), outputs.reshape(-1, *shape))
+            real, imag = np.square(outputs, out=outputs)
             np.add(power + real if k else real, imag, out=power)
-        yield power.reshape(len(SWEEPS), len(channels), -1)
+        yield power

@@ -11,7 +11,7 @@ from skradar._utils.parallel import BLOCK_VALUES, LARGE_BLOCK_VALUES, rows_per_b
 from skradar._utils.validation import Array, check_integer, check_real
 from skradar.detection.series._base import SeriesDetector, Statistic
 from skradar.detection.series._sinusoids import best_sinusoid, sinusoid_bank
-from skradar.detection.series._sweeps import MARGIN, SWEEPS, count_frames, swept_powers
+from skradar.detection.series._sweeps import MARGIN, SWEEPS, count_frames, mix_by_row, swept_powers
 
 # The SNR in a frame that the likelihood is built for. Results barely depend on it.
 TRACK_FRAME_SNR = 4.0
@@ -27,10 +27,13 @@ GATE_SIGMAS = (0.5, 12.0)
 MAX_DEVIATION, MAX_DEVIATION_BINS = 0.05, 5.5
 
 
-def _drifted(beliefs: Array, size: int) -> Array:
-    """View (n_sweeps, n) with each sweep's Doppler moved on by half a hop, less the two ends."""
-    stride = beliefs.shape[1] - 1
-    return frames_of(beliefs.ravel()[2 * SWEEPS[-1] :], size, stride)[: len(SWEEPS)]
+def _beliefs(shape: tuple[int, int, int]) -> tuple[Array, Array]:
+    """Return ones (n_sweeps, n_rows, n_bins), and a view of them after half a hop's drift."""
+    size, reach = shape[1] * shape[2], SWEEPS[-1]
+    memory = np.ones(shape[0] * size + 2 * reach, np.float32)
+    # Each sweep starts one half bin earlier than the one before it.
+    drifted = frames_of(memory[2 * reach :], size, size - 1)[: len(SWEEPS)]
+    return memory[reach:-reach].reshape(shape), drifted.reshape(-1, *shape[1:])
 
 
 def _units(n_frames: int) -> float:
@@ -54,15 +57,8 @@ def _follow_lines(channels: Array, window_length: int, keep: bool) -> tuple[Arra
     turns = np.exp(-0.5 * (SWEEPS[:, None] - SWEEPS) ** 2)
     # A last row adds up the sweeps.
     turns = np.vstack([turns / turns.sum(axis=0), np.ones(len(SWEEPS))]).astype(np.float32)
-    size = n_rows * shape[2]
-    width = size + -size % 16
-    # Drift is a skewed view, so beliefs have spare room at both ends.
-    weighed = np.zeros((len(SWEEPS), width + 2 * reach), np.float32)
-    turned = np.ones((len(turns), width + reach), np.float32)
-    belief = weighed[:, reach : reach + size].reshape(shape)
-    on_the_way = _drifted(weighed, width + reach)
-    prior = _drifted(turned, size).reshape(shape)
-    summed = turned[-1, reach // 2 : reach // 2 + size].reshape(shape[1:])[inner]
+    belief, on_the_way = _beliefs(shape)
+    turned, prior = _beliefs((len(turns), *shape[1:]))
     totals, spare_fits = np.empty((n_frames + 1, n_rows, 1), np.float32), np.zeros(n_rows)
     totals[0] = len(SWEEPS) * n_bins
     for k, fit in enumerate(
@@ -82,13 +78,14 @@ def _follow_lines(channels: Array, window_length: int, keep: bool) -> tuple[Arra
             np.clip(fit, -10, SAFE_FIT + 1, out=fit)
             spare_fits += spare[:, 0]
         np.multiply(prior, 1 / totals[k], out=belief)
-        weighed += TRACK_JUMP_CHANCE / (len(SWEEPS) * n_bins)
+        belief += TRACK_JUMP_CHANCE / (len(SWEEPS) * n_bins)
         belief *= np.exp(fit, out=fit)
+        # Doppler wraps as far as a hop can drift. What lies beyond must not grow.
         belief[..., MARGIN - reach : MARGIN] = belief[..., -MARGIN - reach : -MARGIN]
         belief[..., -MARGIN : reach - MARGIN] = belief[..., MARGIN : MARGIN + reach]
         belief[..., : MARGIN - reach] = belief[..., reach - MARGIN :] = 0
-        np.matmul(turns, on_the_way, out=turned)
-        summed.sum(axis=1, keepdims=True, out=totals[k + 1])
+        mix_by_row(turns, on_the_way, turned)
+        turned[-1][inner].sum(axis=1, keepdims=True, out=totals[k + 1])
     evidence = np.log(totals[1:, :, 0].T, dtype=float, order="C").sum(axis=1) + spare_fits
     return evidence, kept[inner].transpose(2, 0, 1, 3)
 

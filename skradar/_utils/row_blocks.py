@@ -134,16 +134,6 @@ class WhitenedRows:
         Z -= self._matrix @ self._mean
         return Z.astype(self.dtype, copy=False)
 
-    def replace(self, dwells: Array, batch: Array, matrix: Array) -> None:
-        """Put centred rows, with their own whitening, in place of the dwells at these indices."""
-        single = self.dtype != matrix.dtype
-        mean = np.zeros((1, batch.shape[2], 1))
-        new = WhitenedRows(batch, mean, matrix, single=single, reused=True, n_jobs=self.n_jobs)
-        if self.n_dwells == 1:
-            vars(self).update(vars(new))
-        else:
-            self._blocks[0][dwells] = new.first_block()
-
     def at(self, dwells: Array, rows: Array) -> Array:
         """Return the rows ``(n_chosen, n_rows)`` of some dwells, as a block."""
         if len(self._blocks) == 1:

@@ -17,13 +17,21 @@ from skradar.separation._leverage import Law, bulk, gaussian_spread, leverages, 
 
 # The kinds of direction, in the order of the outputs. Sparse axes are loud in a few cells only.
 # Loud ones follow the floor's level, and clutter does not: it is uneven or spiky beside it.
-SOURCE, SPARSE, FLOOR, LOUD, CLUTTER = range(5)
+# A peaked axis is clutter whose peaks the rest do not share, such as a convoy with its sidelobes.
+SOURCE, PEAKED, SPARSE, FLOOR, LOUD, CLUTTER = range(6)
+# Up to so many axes of clutter may be as many different scatterers.
+FEW_AXES = 8
 
 _PASSES = 3
 # The share of cells, and the resolution cells, that targets may fill along one axis.
 _TARGET_SHARE, _TARGET_STEPS = 0.05, 3
-# A power this many times another is plainly not the same.
-_DISTINCT = 2
+# A power this many times another is plainly not the same, and one so far over the usual a peak.
+_DISTINCT, _PEAK = 2, 4
+
+
+def holds_clutter(kinds: Array) -> Array:
+    """Say which directions do not follow the floor's level."""
+    return (kinds == PEAKED) | (kinds == CLUTTER)
 
 
 def find_floor(variances: Array, n_independent: Array) -> tuple[Array, Array]:
@@ -163,18 +171,24 @@ class Background:
             return kinds
         n_axes = [part.sum(axis=1, keepdims=True) for part in (is_broad, self.is_reference)]
         gaussian = gaussian_spread(self.share * np.maximum(n_axes, 1)).sum(axis=0)
-        spread = bulk(self._leverage_in(is_broad) / (self._leverage_in(self.is_reference) + 1e-12))[
-            1
-        ]
-        is_rough = spread > gaussian * (1 + 4 / np.sqrt(self.n_independent))
-        if is_rough.any():
-            # A sparse axis is clutter too, if it is loud where the clutter is strongest.
-            power = self._power * self.weights[:, None, : self._power.shape[2]]
-            strength = (self._loudness * is_broad)[:, None] @ power
-            is_strong = strength > np.quantile(strength, 1 - _TARGET_SHARE, axis=2, keepdims=True)
-            excess = np.maximum(power - 4, 0)
-            is_broad |= ~self.is_reference & (2 * np.vecdot(excess, is_strong) > excess.sum(axis=2))
-        return np.where(is_broad & is_rough, CLUTTER, kinds)
+        ratios = self._leverage_in(is_broad) / (self._leverage_in(self.is_reference) + 1e-12)
+        is_rough = bulk(ratios)[1] > gaussian * (1 + 4 / np.sqrt(self.n_independent))
+        if not is_rough.any():
+            return kinds
+        # A sparse axis is clutter too, if it is loud where the clutter is strongest.
+        power = self._power * self.weights[:, None, : self._power.shape[2]]
+        strength = (self._loudness * is_broad)[:, None] @ power
+        is_strong = strength > np.quantile(strength, 1 - _TARGET_SHARE, axis=2, keepdims=True)
+        excess = np.maximum(power - _PEAK, 0)
+        is_broad |= ~self.is_reference & (2 * np.vecdot(excess, is_strong) > excess.sum(axis=2))
+        others = is_broad[:, None].astype(float) @ power - power
+        others /= np.clip(is_broad.sum(axis=1) - 1, 1, FEW_AXES)[:, None, None]
+        is_own = excess > _PEAK * others
+        # Of many axes, the strongest cell or two of steep clutter may have one to themselves.
+        is_peaked = (is_own.sum(axis=2) > 2) | (is_broad.sum(axis=1)[:, None] <= FEW_AXES)
+        is_peaked |= self._gains > _PEAK**2
+        is_peaked &= 2 * np.vecdot(power, is_own) > power.sum(axis=2)
+        return np.where(is_broad & is_rough, np.where(is_peaked, PEAKED, CLUTTER), kinds)
 
     def _leverage_in(self, factors: Array) -> Array:
         """Return the sum of each cell's powers along the axes, times a factor for each axis."""

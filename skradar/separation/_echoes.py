@@ -5,7 +5,7 @@ import numpy as np
 from skradar._utils.arrays import power_of
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening
-from skradar.separation._background import CLUTTER, SOURCE, Background
+from skradar.separation._background import SOURCE, Background, holds_clutter
 from skradar.separation._contrasts import RowField, choose_contrast
 from skradar.separation._groups import Results
 from skradar.separation._guard import complete_basis
@@ -53,7 +53,7 @@ def fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | Non
     keys = np.where(significant, -1 - np.abs(found["contrast"]), 0)
     if plan.n_outputs == dwells.rank:
         # A detector learns a threshold for each output, so clutter must keep its place.
-        is_clutter |= is_source & (kinds == CLUTTER) & ~significant.all(axis=1, keepdims=True)
+        is_clutter |= is_source & holds_clutter(kinds) & ~significant.all(axis=1, keepdims=True)
         keys[is_clutter] = 1
     results = as_filters(reorder(found, keys, plan.n_outputs), whitening, plan)
     if (some := dwells.is_changed).any():

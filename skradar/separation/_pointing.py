@@ -14,7 +14,14 @@ from scipy.special import gammainccinv
 
 from skradar._utils.arrays import power_of
 from skradar._utils.validation import Array
-from skradar.separation._background import CLUTTER, FLOOR, SOURCE, Background
+from skradar.separation._background import (
+    CLUTTER,
+    FEW_AXES,
+    FLOOR,
+    SOURCE,
+    Background,
+    holds_clutter,
+)
 from skradar.separation._leverage import Law, chance_of, leverages, scaled_at
 
 # What pointing adds to the false alarms of the outputs, at most.
@@ -22,8 +29,6 @@ _ADDED_SHARE = 0.3
 # A likelier cell would be given less power than any detector notices.
 MAX_CHANCE = 5e-4
 _CANDIDATES_PER_DIRECTION = 4
-# The shape of a texture that scatters the cells by 2 dB.
-_SPIKY_BELOW = 5
 
 
 def point_at_cells(
@@ -54,19 +59,15 @@ def point_at_cells(
     if (kinds != FLOOR).any():
         order = np.arange(len(basis))[:, None], kinds.argsort(axis=1, kind="stable")
         basis, kinds = basis[order], kinds[order]
-    is_source, is_clutter = kinds == SOURCE, kinds == CLUTTER
+    is_source, is_clutter = kinds == SOURCE, holds_clutter(kinds)
     is_free, fitted = ~is_source & ~is_clutter, basis
     if is_source.any():
         law = dwells.law_of(dwells.leverage_along(basis, is_free), is_free, has_floor=True)
     else:  # The basis holds the axes themselves, in another order.
         law = dwells.law_in((is_free[:, None] @ (basis != 0))[:, 0])
-    is_mixed = kinds == FLOOR
-    if is_clutter.any():
-        clutter_law = dwells.law_of(
-            dwells.leverage_along(basis, is_clutter), is_clutter, has_floor=False
-        )
-        # Spiky axes stay apart: they may be different scatterers, and each gets its own threshold.
-        is_mixed |= is_clutter & (clutter_law.certainty > _SPIKY_BELOW)
+    # Of many axes, the weaker ones are each loud in the few strongest cells. A few stay apart,
+    # and each gets its own threshold.
+    is_mixed = (kinds == FLOOR) | (kinds == CLUTTER) & (is_clutter.sum(axis=1)[:, None] > FEW_AXES)
     basis = _blend(basis, kinds, is_mixed)
     rates = ghost_rate, max(ghost_rate, MAX_CHANCE)
     is_pointed, peaks = _point(dwells, basis, is_free, law, n_wanted, *rates)
@@ -80,9 +81,8 @@ def point_at_cells(
         )
     if is_clutter.any():
         # A strong target that is long in range may have passed for clutter.
-        significant |= _point(
-            dwells, basis, is_clutter, clutter_law, n_wanted, ghost_rate, ghost_rate
-        )[0]
+        law = dwells.law_of(dwells.leverage_along(basis, is_clutter), is_clutter, has_floor=False)
+        significant |= _point(dwells, basis, is_clutter, law, n_wanted, ghost_rate, ghost_rate)[0]
     return basis, significant, is_clutter & ~significant
 
 

@@ -175,6 +175,19 @@ def test_strong_targets_are_never_lost(separator, name, targets):
     assert detect(separator, stack)[labels == 1].all()
 
 
+@pytest.mark.parametrize("name", ["oversampled", "narrow k 1"])
+@pytest.mark.parametrize(
+    "targets",
+    [{"cells": [90], "snr_db": 60}, {"cells": [160, 164, 168], "snr_db": 30, "doppler": 0.35}],
+    ids=["one", "convoy"],
+)
+def test_strong_targets_come_first_beside_their_sidelobes_or_spikes(name, targets):
+    chain = make_pipeline(PPSA(2), CFARDetector(PFA))
+    chain.fit(make_background(60, random_state=0, **BACKGROUNDS[name])[0])
+    stack, labels = make_background(12, random_state=1, **BACKGROUNDS[name], **targets)
+    assert chain.predict(stack)[labels == 1].all()
+
+
 @pytest.mark.parametrize("name", ["combined", "k 1", "narrow k 1"])
 def test_outputs_are_linear_filters_on_any_background(name):
     stack, _ = make_background(6, n_targets=2, snr_db=15, random_state=8, **BACKGROUNDS[name])

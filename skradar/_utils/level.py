@@ -1,6 +1,10 @@
-"""The background's level around each range cell, unmoved by targets, edges and blanked cells."""
+"""Medians along range: rough levels that targets, edges and blanked cells do not move.
+
+They say which cells stand out. `level_profile` fits the level itself to the other cells.
+"""
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from skradar._utils.arrays import frames_of
 from skradar._utils.validation import Array
@@ -24,6 +28,25 @@ def median_of(values: Array, counted: Array, axis: int = 1) -> Array:
     ordered = np.sort(np.where(counted, values, -np.inf).swapaxes(axis, -1))
     median = _median_of_live(ordered[..., None, :], -np.inf)
     return np.where(median == -np.inf, 0, median).swapaxes(axis, -1)
+
+
+def running_median(values: Array, live: Array, reach: int) -> Array:
+    """Return the median of each row's live cells within ``reach``, which keeps edges and slopes."""
+    n_rows, n_cells = values.shape
+    # Infinities of both signs in turn stand for missing cells, and hardly move a median.
+    padded = np.empty((n_rows, (n_cells + reach + 1) // 2 * 2), np.float32)
+    padded[:, ::2], padded[:, 1::2] = np.inf, -np.inf
+    np.copyto(padded[:, -n_cells:], values, where=live)
+    line = np.append(padded, np.resize(np.float32([np.inf, -np.inf]), reach))
+    medians = median_filter(line, 2 * reach + 1)[: padded.size].reshape(n_rows, -1)[:, -n_cells:]
+    return np.where(np.isfinite(medians), medians, values)
+
+
+def cells_around(rows: Array, cells: Array, offsets: Array, n_cells: int) -> tuple[Array, Array]:
+    """Return the flat indices of the cells at ``offsets`` from some, and which of them exist."""
+    wanted = cells[:, None] + offsets
+    inside = np.minimum(np.maximum(wanted, 0), n_cells - 1)
+    return rows[:, None] * n_cells + inside, inside == wanted
 
 
 def local_level(
@@ -75,14 +98,5 @@ def widest_level(power: Array, length: int, step: int = 1) -> Array:
     level = medians.take(index, axis=-1, mode="clip")
     for back in range(1, length // stride):
         np.maximum(level, medians.take(index - back, axis=-1, mode="clip"), out=level)
-    if medians.shape[-1] > 4:
-        # Near-range clutter falls so fast that the first cells are far above the first median.
-        with np.errstate(all="ignore"):
-            fall = np.minimum(
-                medians[..., 0] / medians[..., 2], medians[..., 2] / medians[..., 4] * 1.5
-            )
-            if medians.shape[-1] > 7:  # A longer baseline errs less.
-                fall = np.fmax(fall, (medians[..., 1] / medians[..., 7]) ** 0.6 / 1.3)
-        level[..., :2] *= np.where(fall > 2, np.minimum(fall, 10), 1)[..., None] ** 3
     level[level == 0] = np.inf
     return np.repeat(level, stride * step, axis=-1)[..., : power.shape[-1]]

@@ -1,27 +1,39 @@
-"""The background's level along range, as straight pieces in decibels.
+"""The background's level along range, its edges and its doubt, for every detector.
 
-A sliding estimate is noisy, smears edges, and is biased at the ends of a slope. That will not do
-for a detector that adds many pulses, where half a decibel makes five times the alarms. Pieces
-pool as many cells as agree, so even noise gets one constant and costs nothing.
+A sliding estimate is noisy, smears edges, and is biased on a curve and at the ends of a slope. So
+the log level is fitted in pieces, which pool as many cells as agree: even noise gets one constant
+and costs nothing. A piece is a polynomial of the degree that its cells ask for, or the fall of
+clutter with a power of range; slow waves may lie upon them. Cells that may hold targets have no
+say. Lengths are in steps, the distance between independent cells.
 """
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import dct, idct
+from scipy.ndimage import uniform_filter1d
 from scipy.special import polygamma
 
-from skradar._utils.level import local_level, median_of
-from skradar._utils.parallel import block_slices, gather, rows_per_block
+from skradar._utils.level import median_of, running_median
+from skradar._utils.level_breaks import (
+    SLOPE,
+    cells_at_edges,
+    cells_wrapped_to,
+    find_breaks,
+    in_short_bumps,
+)
+from skradar._utils.level_falls import find_falls
+from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.validation import Array
 
 # Longer dwells are cut into stretches, in which a short patch of clutter still stands out.
 _MAX_STRETCH = 512
-_MIN_PIECE = 6
-# The chi-squares that earn a break (the best of hundreds) and a slope. Chance gives 1% of each.
-_BREAK, _SLOPE = 19.0, 7.0
+# The longest target. A run that is longer is clutter.
+_TARGET_STEPS = 12
 # A cell this many standard deviations over its neighbours, or under them, is no background.
 _ABOVE, _BELOW = 3.5, 6.0
+N_TERMS = 4
 
 
 class Profile(NamedTuple):
@@ -31,123 +43,238 @@ class Profile(NamedTuple):
     doubt: Array  # what the level's own error adds to a cell's standard deviation about it
 
 
-def _line(sums: Array) -> tuple[Array, ...]:
-    """Return the count, centre, mean, spread and slope from sums of 1, t, t t, z and t z."""
-    count = np.maximum(sums[0], 1e-9)
-    centre, mean = sums[1] / count, sums[3] / count
-    spread = np.maximum(sums[2] - sums[1] * centre, 1e-3)
-    return count, centre, mean, spread, (sums[4] - sums[3] * centre) / spread
+class Pieces(NamedTuple):
+    """The pieces of all rows, end to end: n cells in all."""
+
+    firsts: Array
+    sizes: Array
+    is_steep: Array  # the pieces in which clutter falls as a power of range
+    weights: Array  # (n,): one over each value's variance, or zero if it has no say
+    terms: Array  # (N_TERMS, n): orthonormal under the weights, within each piece
+
+    def totals(self, values: Array) -> Array:
+        """Return the weighted sums over each piece."""
+        return np.add.reduceat(values * self.weights, self.firsts, axis=-1)
+
+    def spread(self, values: Array) -> Array:
+        """Give each cell its piece's value."""
+        return values.repeat(self.sizes, axis=-1)
 
 
-def _explained(sums: Array) -> Array:
-    count, _, mean, spread, slope = _line(sums)
-    return np.where(count >= _MIN_PIECE, count * mean**2 + spread * slope**2, np.nan)
+class Fit(NamedTuple):
+    """The level of rows of log powers. The first four fields have their shape."""
+
+    level: Array
+    error: Array  # the level's variance
+    variance: Array  # that of one value
+    is_clutter: Array  # the cells that are no targets, however far they stand out
+    doubtful: Array  # (2, n): flat indices of cells, and of others whose level they may have
+    pieces: Pieces
+
+    def cautious(self, level: Array) -> Array:
+        """Return levels (n_rows, n_cells, ...) with the higher one where a cell's is in doubt."""
+        flat = level.reshape(self.level.size, -1)
+        raised = flat.copy()
+        np.maximum.at(raised, self.doubtful[0], flat[self.doubtful[1]])
+        return raised.reshape(level.shape)
 
 
-def _bounds(starts: Array) -> tuple[Array, Array]:
-    """Return the first cell of each cell's piece, and the one after its last."""
-    n_cells = starts.shape[1]
-    cells = np.arange(n_cells)
-    first = np.maximum.accumulate(np.where(starts, cells, 0), axis=1)
-    ends = np.where(np.roll(starts, -1, axis=1), cells + 1, n_cells)
-    return first, np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-
-
-def _bend(residuals: Array, offset: Array, used: Array, first: Array) -> tuple[Array, Array, Array]:
-    """Return the parabola that each piece's line lacks, and two figures of it.
-
-    They are its variance in each cell, and the signed root of the squares that it explains.
-    """
-    pieces = (first + first.shape[1] * np.arange(len(first))[:, None]).ravel()
-
-    def total(values: Array) -> Array:
-        return np.bincount(pieces, (values * used).ravel())[pieces].reshape(used.shape)
-
-    shape = offset**2 - total(offset**2) / np.maximum(total(used), 1)
-    shape -= offset * total(shape * offset) / np.maximum(total(offset**2), 1e-3)
-    shape /= np.sqrt(np.maximum(total(shape**2), 1e-3))
-    size = total(shape * residuals)
-    return size * shape, shape**2, size
-
-
-def _fit_pieces(values: Array, used: Array, variance: Array) -> tuple[Array, Array]:
-    """Return the pieces that binary segmentation finds, and their variance over ``variance``."""
-    n_rows, n_cells = values.shape
-    cells, rows = np.arange(n_cells), np.arange(n_rows)
-    sums = np.zeros((5, n_rows, n_cells + 1))
-    terms = [used, used * cells, used * cells**2, used * values, used * values * cells]
-    np.cumsum(terms, axis=2, out=sums[..., 1:])
-    starts = np.tile(cells == 0, (n_rows, 1))
-    active = rows
-    while len(active):
-        before, after = (sums[:, active[:, None], end] for end in _bounds(starts[active]))
-        here = sums[:, active, :-1]
-        gain = _explained(here - before) + _explained(after - here) - _explained(after - before)
-        gain = np.fmax(gain, 0.0)
-        is_real = gain.max(axis=1) > _BREAK * variance[active, 0]
-        active = active[is_real]
-        starts[active, gain.argmax(axis=1)[is_real]] = True
-    bounds = _bounds(starts)
-    before, after = (sums[:, rows[:, None], end] for end in bounds)
-    count, centre, mean, spread, slope = _line(after - before)
-    is_sloped = (spread * slope**2 > _SLOPE * variance) & (count >= _MIN_PIECE)
-    offset = is_sloped * (cells - centre)
-    fitted, error = mean + slope * offset, 1 / count + offset**2 / spread
-    if is_sloped.any():
-        # A power of range is convex, so its lines fall short at their ends. Several slopes in one
-        # dwell suggest a curve, and then less evidence will do.
-        bend, bend_error, size = _bend(values - fitted, offset, used, bounds[0])
-        is_curve = (starts & is_sloped).sum(axis=1, keepdims=True) > 2
-        is_bent = np.abs(size) > np.where(is_curve, 0.5, 2.0) * np.sqrt(variance)
-        fitted, error = fitted + bend * is_bent, error + bend_error * is_bent
-        # The places of a curve's breaks are in doubt too.
-        error *= 1 + is_curve
-    error = np.minimum(error, 1.0)
-    # A cell that was left out between two pieces may belong to either: it gets the higher.
-    _, following = _bounds(used | (cells == 0))
-    following = np.take_along_axis(fitted, np.minimum(following, n_cells - 1), axis=1)
-    previous = np.take_along_axis(fitted, _bounds(used | (cells == 0))[0], axis=1)
-    return np.where(used, fitted, np.maximum(fitted, np.maximum(previous, following))), error
+def _jumps(values: Array, used: Array, lag: int) -> tuple[Array, Array]:
+    """Return half the squared differences of cells ``lag`` apart, and which of them count."""
+    jumps, paired = np.zeros(values.shape, np.float32), np.zeros(values.shape, bool)
+    jumps[:, lag:] = (values[:, lag:] - values[:, :-lag]) ** 2 / 2
+    paired[:, lag:] = used[:, lag:] & used[:, :-lag]
+    return jumps, paired
 
 
 def _scatter(values: Array, live: Array, lag: int) -> Array:
     """Return each row's variance, as the differences of cells ``lag`` apart show it."""
-    jumps, paired = (values[:, lag:] - values[:, :-lag]) ** 2 / 2, live[:, lag:] & live[:, :-lag]
+    jumps, paired = _jumps(values, live, lag)
     # Differences see no level, and the few that span an edge or a target are left out.
-    if jumps.size:
-        paired &= jumps < 25 * median_of(jumps, paired)
-    return ((jumps * paired).sum(axis=1) / np.maximum(paired.sum(axis=1), 1))[:, None]
+    paired &= jumps < 25 * median_of(jumps, paired)
+    return (np.vecdot(jumps, paired) / np.maximum(paired.sum(axis=1), 1))[:, None]
 
 
-def _fit_stretches(power: Array, least_variance: Array, redundancy: Array) -> dict[str, Array]:
+def _local_variance(values: Array, used: Array, usual: Array, step: int) -> Array:
+    """Return each cell's variance: more than ``usual`` where clutter makes the channels alike."""
+    jumps, paired = _jumps(values, used, step)
+    mean = partial(uniform_filter1d, size=24 * step + 1, mode="constant")
+    local = mean(np.minimum(jumps, 30 * usual) * paired) / (mean(paired * 1.0) + 0.01)
+    return np.maximum(local / 1.3, usual)
+
+
+def _make_pieces(starts: Array, weights: Array, fall: Array, step: int) -> Pieces:
+    firsts, is_used = np.flatnonzero(starts), weights.ravel() > 0
+    n_used = np.add.reduceat(is_used, firsts, dtype=int)
+    # A piece with no cell of its own joins the one before it.
+    is_kept = (n_used > 0) | (firsts % starts.shape[1] == 0)
+    firsts, n_used, cells = firsts[is_kept], n_used[is_kept], np.arange(starts.size)
+    sizes = np.append(firsts[1:], starts.size) - firsts
+    # No curve is carried on beyond the cells that have measured it.
+    high = np.maximum(np.maximum.reduceat(cells * is_used, firsts), firsts)
+    low = np.minimum(np.minimum.reduceat(np.where(is_used, cells, starts.size), firsts), high)
+    terms = np.empty((N_TERMS, starts.size))
+    pieces = Pieces(firsts, sizes, fall.take(low) > 0, weights.ravel(), terms)
+    low = pieces.spread(low)
+    cells = np.minimum(np.maximum(cells, low), pieces.spread(high))
+    place = (cells - low) / 16
+    terms[0], terms[1], terms[2], terms[3] = 1, place, place**2, place**2 * place
+    if pieces.is_steep.any():
+        steep = np.flatnonzero(pieces.spread(pieces.is_steep))
+        height = fall.take(cells[steep])
+        terms[1:, steep] = height, place[steep], np.sqrt(height)
+    for degree, term in enumerate(terms):
+        for earlier in terms[:degree]:
+            term -= earlier * pieces.spread(pieces.totals(term * earlier))
+        is_measured = n_used > 4 * degree * step
+        term *= pieces.spread(is_measured / np.sqrt(pieces.totals(term**2) + 1e-12))
+    return pieces
+
+
+def _trust(squares: Array, rows: Array, is_steep: Array) -> Array:
+    """Return the share to keep of each piece's coefficients, from their chi-squares."""
+    is_plain = squares > SLOPE
+    trust = is_plain * 1.0
+    # Where the level is known to change, less will do for a slope. One curve suggests others.
+    is_broken = np.bincount(rows)[rows] > 1
+    trust[1, is_broken] = np.minimum(squares[1, is_broken] / 3, 1)
+    is_curved = np.bincount(rows, is_plain[2:].any(axis=0) + is_plain[1] / 2.5)[rows] >= 1
+    trust[0], trust[1, is_steep], trust[2, is_curved] = 1, 1, 1
+    return np.maximum.accumulate(trust[::-1])[::-1]
+
+
+def _waves(residuals: Array, weights: Array, step: int) -> tuple[Array | float, Array | float]:
+    """Return the waves up to the fastest that stands out in each row, and their variance."""
+    n_cells = residuals.shape[1]
+    mean = weights.mean(axis=1, keepdims=True) + 1e-30
+    spectrum = dct(residuals * weights, norm="ortho")[:, : n_cells // (4 * step) + 1]
+    bins = np.arange(spectrum.shape[1])
+    # A longer row has more bins that may stand out by chance.
+    limit = (1.5 + np.log(len(bins) + 25)) * mean
+    is_plain = (uniform_filter1d(spectrum**2, 3) > limit) & (6 * step * bins < n_cells)
+    fastest = np.max(is_plain * bins, axis=1, keepdims=True)
+    if not fastest.any():
+        return 0.0, 0.0
+    # The ends of the range spread a wave over faster ones.
+    trust = np.clip(2 - bins / (fastest + 1e-9), 0, 1) * (fastest > 0)
+    waves = idct(spectrum * trust / mean, n=n_cells, norm="ortho")
+    return waves, np.vecdot(trust, trust)[:, None] / (mean * n_cells)
+
+
+def _fit_pieces(
+    values: Array, weights: Array, starts: Array, fall: Array, step: int
+) -> tuple[Pieces, Array, Array]:
+    """Return the pieces, and the level and variance that they give, with any waves upon them."""
+    pieces = _make_pieces(starts, weights, fall, step)
+    sizes = pieces.totals(pieces.terms * values.ravel())
+    trust = _trust(sizes**2, pieces.firsts // values.shape[1], pieces.is_steep)
+    terms = pieces.terms * pieces.spread(trust)
+    level = np.einsum("kn,kn->n", terms, pieces.spread(sizes)).reshape(values.shape)
+    waves, error = _waves(values - level, weights, step)
+    return pieces, level + waves, error + np.einsum("kn,kn->n", terms, terms).reshape(values.shape)
+
+
+def _fit_best_pieces(
+    values: Array, weights: Array, fall: Array, n_independent: Array, step: int
+) -> tuple[Pieces, Array, Array]:
+    """Return `_fit_pieces` for the breaks that are worth their price."""
+    n_cells = values.shape[1]
+    starts = np.zeros(values.shape, bool)
+    starts[:, :: -(-n_cells // -(-n_cells // (_MAX_STRETCH * step)))] = True
+    if fall.any():
+        starts[:, 1:] |= np.diff(fall > 0) | (np.abs(np.diff(fall)) > 5)
+    # Chance gives the best of so many places a break in about 1% of dwells.
+    price = 3 + 2 * np.log(np.minimum(n_independent, _MAX_STRETCH) + 8)
+    broken = find_breaks(values, weights, starts, price, step)
+    n_breaks = np.count_nonzero(broken & ~starts, axis=1)
+    if n_breaks.any():
+        is_target = in_short_bumps(values, weights, broken, _TARGET_STEPS * step) & (fall == 0)
+        weights = weights * ~is_target
+    pieces, level, error = _fit_pieces(values, weights, broken, fall, step)
+    # Breaks that follow a ripple are dearer than its waves.
+    if len(rows := np.flatnonzero(n_breaks > 1)):
+        smooth = _fit_pieces(values[rows], weights[rows], starts[rows], fall[rows], step)[1:]
+        with_breaks, without = (
+            np.vecdot((values[rows] - fitted) ** 2 + 4 * doubt, weights[rows])
+            for fitted, doubt in [(level[rows], error[rows]), smooth]
+        )
+        if len(rows := rows[without < with_breaks + 4 * n_breaks[rows]]):
+            broken[rows] = starts[rows]
+            return _fit_pieces(values, weights, broken, fall, step)
+    return pieces, level, error
+
+
+def fit_rows(
+    values: Array,
+    live: Array,
+    least: Array,
+    redundancy: Array,
+    step: int,
+    suspects: Array | None = None,
+    total: Array | None = None,
+) -> Fit:
+    """Fit rows of log powers, whose variance is at ``least`` that of shape (n_rows, 1).
+
+    ``suspects`` are cells known to stand out. Where ``values`` are means of logarithms, ``total``
+    is the logarithm of the mean, which shows in full a fall that only some channels have.
+    """
+    trusted = live if suspects is None else live & ~suspects
+    near, far = (_scatter(values, trusted, lag) for lag in (1, max(4, step)))
+    usual = np.maximum(0.9 * far, least)
+    # A texture that spans cells fakes pieces, just as a taper would.
+    is_smooth = usual > 2 * np.maximum(near, least)
+    redundancy = np.maximum(redundancy, is_smooth * np.minimum(far / (near + 1e-30), 4))
+    deviation = np.sqrt(usual)
+    pilot = running_median(values, trusted, _TARGET_STEPS * step)
+    is_high = live & (~trusted | (values > pilot + _ABOVE * deviation))
+    floor = np.minimum(pilot, running_median(values, live, 3 * step))
+    # The logarithm of a power has a long lower tail, which would fake pieces.
+    clipped = np.maximum(values, floor - 2 * deviation)
+
+    fall, is_clutter = np.zeros(values.shape), np.zeros(values.shape, bool)
+    if len(rows := np.flatnonzero(is_high.any(axis=1))):
+        shown, scatter = clipped[rows], usual[rows]
+        if total is not None:
+            shown = total[rows]
+            scatter = np.maximum(_scatter(shown, (live & ~is_high)[rows], step), least[rows])
+        found = find_falls(shown, live[rows], is_high[rows], scatter, redundancy[rows], step)
+        fall[rows], is_clutter[rows] = found
+    if total is not None and is_clutter.any():
+        mean = np.vecdot(fall, is_clutter) / (is_clutter.sum(axis=1) + 1e-9)
+        shape = (fall - mean[:, None]) * is_clutter
+        share = np.vecdot(shape, clipped) / (np.vecdot(shape, shape) + 1e-9)
+        fall *= np.clip(share, 0.01, 1)[:, None]
+
+    rest, is_alive = clipped - fall, live & (values > floor - _BELOW * deviation)
+    used = is_alive & (is_clutter | ~is_high)
+    variance = _local_variance(rest, used, usual, step)
+    used |= is_alive & trusted & (values < pilot + _ABOVE * np.sqrt(variance))
+    n_independent = live.sum(axis=1) / redundancy[:, 0]
+    pieces, level, error = _fit_best_pieces(
+        rest, used / (variance * redundancy), fall, n_independent, step
+    )
+    level += fall
+    doubtful = cells_at_edges(values, variance, live / redundancy, level, pieces.firsts, step)
+    if step > 1:
+        wrapped = cells_wrapped_to(values, variance, live, level, step)
+        is_clutter.flat[wrapped[0]] |= values.take(wrapped[0]) < level.take(wrapped[1]) + 2
+        doubtful = np.hstack([doubtful, wrapped])
+    return Fit(level, error, variance, is_clutter, doubtful, pieces)
+
+
+def _fit_block(power: Array, least: Array, redundancy: Array, step: int) -> Profile:
     live = power > 0
     values = np.log(np.where(live, power, 1.0))
-    centre = median_of(values, live)
-    values = np.clip(values - centre, -300, 300) * live
-    near, far = (_scatter(values, live, lag) for lag in (1, 4))
-    variance = np.maximum(0.9 * far, least_variance)
-    # A texture that spans cells fakes pieces, just as a taper would.
-    is_smooth = variance > 2 * np.maximum(near, least_variance)
-    redundancy = np.maximum(redundancy, is_smooth * np.minimum(far / (near + 1e-30), 4))
-    deviation = np.sqrt(variance)
-
-    def log_neighbours(logs: Array) -> Array:
-        return np.log(local_level(np.exp(logs) * live, step=2) + ~live)
-
-    is_above_floor = values > -log_neighbours(-values) - _BELOW * deviation
-    used = live & is_above_floor & (values < log_neighbours(values) + _ABOVE * deviation)
-    # The long lower tail of spiky clutter's logarithm fakes pieces more often than a normal one.
-    variance = (2 * variance - least_variance) * redundancy
-    fitted, error = _fit_pieces(values, used, variance)
-    # The pieces are the better judge of which cells hold targets. Each round climbs further up a
-    # steep end, whose cells all stand over their one side.
-    for _ in range(4):
-        again = live & is_above_floor & (values < fitted + _ABOVE * deviation)
-        redo, used = np.any(again != used, axis=1) & (np.ptp(fitted, axis=1) > 0), again
-        if not redo.any():
-            break
-        fitted[redo], error[redo] = _fit_pieces(values[redo], used[redo], variance[redo])
-    return {"level": fitted + centre, "doubt": deviation * (np.sqrt(1 + error * redundancy) - 1)}
+    values = np.clip(values - median_of(values, live), -300, 300) * live
+    fit = fit_rows(values, live, least, redundancy, step)
+    # A cell that its own side explains well is no danger, and should train with its true weight.
+    level = np.where(values > fit.level + np.sqrt(fit.variance), fit.cautious(fit.level), fit.level)
+    level -= median_of(level, live)
+    # Stretches that differ by chance alone leave a long dwell even.
+    chance = 0.1 if power.shape[1] > _MAX_STRETCH * step else 1e-6
+    is_uneven = np.any((np.abs(level) > chance) & live, axis=1, keepdims=True)
+    doubt = np.sqrt(fit.variance + np.minimum(fit.error, fit.variance)) - np.sqrt(fit.variance)
+    return Profile(level * is_uneven, doubt * is_uneven)
 
 
 def fit_profile(power: Array, looks: Array, redundancy: Array) -> Profile:
@@ -156,19 +283,13 @@ def fit_profile(power: Array, looks: Array, redundancy: Array) -> Profile:
     Each value is a sum of at most ``looks`` independent complex powers, and ``redundancy``
     adjacent cells are worth one independent cell. Both have shape (n_dwells, 1).
     """
-    n_dwells, n_cells = power.shape
-    n_stretches = -(-n_cells // _MAX_STRETCH)
-    padded = np.pad(power, ((0, 0), (0, -n_cells % n_stretches)))
-    repeat = partial(np.repeat, repeats=n_stretches, axis=0)
-    stretches = padded.reshape(n_dwells * n_stretches, -1)
-    inputs = stretches, repeat(polygamma(1, looks)), repeat(redundancy)
-    blocks = block_slices(len(inputs[0]), rows_per_block(8 * inputs[0].shape[1]))
-    fits = (_fit_stretches(*(values[block] for values in inputs)) for block in blocks)
-    level, doubt = (
-        values.reshape(n_dwells, -1)[:, :n_cells]
-        for values in gather(fits, len(inputs[0])).values()
-    )
-    level = level - median_of(level, power > 0)
-    # Stretches that differ by chance alone leave a long dwell even.
-    is_uneven = np.any(np.abs(level) > 0.1 * (n_stretches > 1), axis=1, keepdims=True)
-    return Profile(level * is_uneven, doubt * is_uneven)
+    inputs, n_cells = (power, polygamma(1, looks), redundancy), power.shape[1]
+    log_level, doubt = np.empty((2, *power.shape))
+    # Steps are powers of two, so that most dwells share one.
+    steps = np.clip(2 ** np.log2(1.3 * redundancy[:, 0]).astype(int), 1, max(n_cells // 32, 1))
+    for step in np.unique(steps).tolist():
+        dwells = np.flatnonzero(steps == step)
+        for block in block_slices(len(dwells), rows_per_block(4 * n_cells)):
+            some = dwells[block]
+            log_level[some], doubt[some] = _fit_block(*(part[some] for part in inputs), step=step)
+    return Profile(log_level, doubt)

@@ -12,10 +12,11 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from scipy.special import gammaincinv
 
 from skradar._utils.arrays import frames_of, spread_evenly
+from skradar._utils.level_targets import mean_of_known
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.scales import to_power
 from skradar._utils.validation import Array
-from skradar.detection.dwell._cfar_auto import CONTEXT_STEPS, mean_of_known
+from skradar.detection.dwell._cfar_auto import CONTEXT_STEPS
 
 # A level is a mean over this many steps.
 _RUN_STEPS = 6

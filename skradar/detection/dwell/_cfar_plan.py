@@ -212,7 +212,7 @@ def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
         piece = stack[:, first : cells.stop + context]
         own = np.s_[..., cells.start - first : cells.stop - first]
         rise = scene_rise(piece, plan.scale, axis.step, whole) if plan.history_looks else None
-        for lines in block_slices(n_lines, rows_per_block(piece[0].size, TILE_CELLS // 2)):
+        for lines in block_slices(n_lines, rows_per_block(piece[0].size, 2 * TILE_CELLS)):
             power, level, _ = to_power(piece[lines], plan.scale, whole)
             power = np.ascontiguousarray(power.swapaxes(1, 2))
             parts = power, *_auto_thresholds(power, plan, rise)

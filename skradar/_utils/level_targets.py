@@ -1,0 +1,139 @@
+"""Which cells of each channel hold strong targets, and which dwells are even without them.
+
+These tests are cheap, so even dwells never pay for a fit of their level. Arrays are
+``(n_dwells, n_channels, n_cells)`` powers, in which zeros are blanked. Lengths are in steps, the
+distance between independent cells. Run them under ``np.errstate(all="ignore")``.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import convolve1d, minimum_filter1d
+from scipy.special import chdtri, gammaincinv, ndtri
+
+from skradar._utils.cfar_law import solve_factor
+from skradar._utils.level import widest_level
+from skradar._utils.validation import Array
+
+# The longest convoy or target that is told from a patch of clutter.
+_LONG_STEPS = 24
+
+
+class Peaks(NamedTuple):
+    """The values that are far above every median around them."""
+
+    dwells: Array
+    channels: Array
+    cells: Array
+    around: Array  # the mean power that the highest of those medians implies
+
+
+def mean_of_known(values: Array, axis: int) -> Array:
+    """Return the mean of the finite values, or NaN."""
+    if np.isfinite(mean := values.mean(axis, keepdims=True)).all():
+        return mean
+    is_known = np.isfinite(values)
+    total = np.where(is_known, values, 0).sum(axis, keepdims=True)
+    return total / is_known.sum(axis, keepdims=True, dtype=values.dtype)
+
+
+def stretch_means(power: Array, step: int) -> Array:
+    """Return the means of stretches of 6 to 16 steps or so, with blanked cells as zeros."""
+    n_cells = power.shape[-1]
+    n_stretches = max(n_cells // (16 * step), min(n_cells // (6 * step), 6), 2)
+    bounds = np.arange(n_stretches + 1) * n_cells // n_stretches
+    sizes = (bounds[1:] - bounds[:-1]).astype(power.dtype)
+    return np.add.reduceat(power, bounds[:-1], axis=-1) / sizes
+
+
+def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
+    """Say which cells (n_dwells, n_cells) are of a strong, short run with a single spectrum.
+
+    The cells of a convoy or a long target differ only by a factor and by noise, as their range
+    sidelobes do. In a patch of clutter the channels fade apart.
+    """
+    totals, n_channels = power.sum(axis=1), power.shape[1]
+    floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
+    # Over the first cells, still clutter can fall by as much.
+    is_strong = (totals > 8 * floor) & (np.cumsum(totals > 0, axis=1) > _LONG_STEPS // 2 * step)
+    if not is_strong.any():
+        return is_strong
+    shares = np.sqrt(power / totals[:, None])
+    # The share of a cell's power that its neighbour's spectrum does not explain.
+    unlike = 1 - np.sum(shares * np.roll(shares, step, axis=2), axis=1) ** 2
+    weights = 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
+    # Noise leaves half its power unexplained in a channel that is lit, and a fifth in the others.
+    lit = np.mean(power > (4 / n_channels) * floor[:, None], axis=1)
+    allowed = 1.8 * floor * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
+    # Among few channels, the narrowest clutter would hide in that noise.
+    allowed = np.minimum(allowed, 1.5e-4 * n_channels**2 * weights)
+    votes = np.where(is_strong & np.roll(is_strong, step, axis=1), allowed - weights * unlike, 0)
+    votes = convolve1d(votes, np.ones(_LONG_STEPS * step + 1), mode="constant")
+    return (totals > 2.5 * floor) & (votes > 0)
+
+
+def in_long_targets(power: Array, means: Array, step: int, looks: float) -> Array:
+    """Say which cells (n_dwells, n_cells) are of convoys, given the power's `stretch_means`."""
+    is_long = np.zeros(power.shape[::2], bool)
+    if power.shape[1] <= 2:
+        return is_long
+    lowest = np.where(means > 0, means, np.inf)
+    dwells = np.flatnonzero((means > 16 * lowest.min(axis=2, keepdims=True)).any(axis=(1, 2)))
+    if not len(dwells):
+        return is_long
+    # Clutter in other channels hides such a run until each channel is in units of its floor: that
+    # beside the stretch which stands out most.
+    floors = minimum_filter1d(lowest[dwells], 5, mode="nearest")
+    best = (means[dwells] / floors).max(axis=1).argmax(axis=1)
+    relative = power[dwells] / floors[np.arange(len(dwells)), :, best, None]
+    # A few point targets are left to the medians.
+    if (is_many := np.count_nonzero(relative.max(axis=1) > 20, axis=1) > 3 * step + 3).any():
+        is_long[dwells[is_many]] = _have_one_spectrum(relative[is_many], step, max(looks, 1))
+    return is_long
+
+
+@lru_cache(maxsize=64)
+def _target_limits(length: int, shapes: tuple[float, ...], n_channels: int) -> tuple[Array, Array]:
+    """Return how far above a median of ``length`` cells, and a mean, noise seldom gets."""
+    limits = np.array([solve_factor("os", 0, length, -(-length // 2), k, 1e-3) for k in shapes])
+    over_mean = limits * gammaincinv(shapes, 0.5) / shapes
+    return np.resize(limits, n_channels), np.resize(over_mean, n_channels)
+
+
+def blank_targets(power: Array, means: Array, step: int, shapes: tuple[float, ...]) -> Peaks:
+    """Blank in place the values that noise seldom reaches, and return the strong ones among them.
+
+    ``means`` are `stretch_means`, and ``shapes`` the looks of each channel, or of all.
+    """
+    length = min(24 if step == 1 else 16 if step < 4 else 12, -(-power.shape[2] // step))
+    over_median, over_mean = _target_limits(length, shapes, power.shape[1])
+    # Medians are dear, and most rows have no cell that stands out even from their lowest stretch.
+    lowest = np.where(means > 0, means, np.inf).min(axis=2)
+    dwells, channels = np.nonzero(power.max(axis=2) > 1.5 * over_mean * lowest)
+    if not len(dwells):
+        return Peaks(dwells, dwells, dwells, np.empty(0))
+    rows = power[dwells, channels]
+    limits = over_median[channels, None].astype(power.dtype) * widest_level(rows, length, step)
+    found, cells = np.divmod(np.flatnonzero(rows > limits), power.shape[2])
+    dwells, channels, limits = dwells[found], channels[found], limits[found, cells]
+    is_strong = rows[found, cells] > 2 * limits
+    power[dwells, channels, cells] = 0
+    peaks = dwells, channels, cells, limits / over_mean[channels]
+    return Peaks(*(part[is_strong] for part in peaks))
+
+
+def is_uneven(power: Array, step: int, looks: float) -> Array:
+    """Say which dwells have stretches that differ more than by chance, in one channel or in all."""
+    means = stretch_means(power, step)
+    if not (is_live := power > 0).all():
+        means /= stretch_means(is_live.astype(np.float32), step)
+    n_channels, n_stretches = means.shape[1:]
+    # The cube root of a gamma variable is nearly normal.
+    roots = np.cbrt((means / mean_of_known(means, 2)).astype(np.float32)) - 1
+    roots *= 3 * (looks * power.shape[2] / (step * n_stretches)) ** 0.5
+    shared = mean_of_known(roots, 1)[:, 0] * (0.6 * n_channels + 0.4) ** 0.5
+    highest = np.fmax.reduce(np.abs(roots).reshape(len(roots), -1), axis=1)
+    differs = highest > -ndtri(0.01 / (n_channels * n_stretches))
+    differs |= np.fmax.reduce(np.abs(shared), axis=1) > -ndtri(0.01 / n_stretches)
+    return differs | (np.nansum(shared**2, axis=1) > chdtri(n_stretches - 1, 0.02))

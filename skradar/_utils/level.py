@@ -37,7 +37,7 @@ def running_median(values: Array, live: Array, reach: int) -> Array:
     padded = np.empty((n_rows, (n_cells + reach + 1) // 2 * 2), np.float32)
     padded[:, ::2], padded[:, 1::2] = np.inf, -np.inf
     np.copyto(padded[:, -n_cells:], values, where=live)
-    line = np.append(padded, np.resize(np.float32([np.inf, -np.inf]), reach))
+    line = np.append(padded, np.resize(np.array([np.inf, -np.inf], np.float32), reach))
     medians = median_filter(line, 2 * reach + 1)[: padded.size].reshape(n_rows, -1)[:, -n_cells:]
     return np.where(np.isfinite(medians), medians, values)
 

@@ -86,7 +86,7 @@ def cells_at_edges(
     if not len(firsts):
         return np.empty((2, 0), int)
     offsets, late_side = np.arange(-reach, reach), firsts[:, None]
-    index, exists = cells_around(*np.divmod(firsts, n_cells), offsets, n_cells)
+    index, exists = cells_around(firsts // n_cells, firsts % n_cells, offsets, n_cells)
     looks = 1 / variance.take(index) + 0.5
     # Beyond the break, each side is taken to go on at its last level.
     either = level.take([np.minimum(index, late_side - 1), np.maximum(index, late_side)])

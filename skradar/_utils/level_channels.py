@@ -105,7 +105,7 @@ def fit_channels(power: Array, suspects: Array, looks: float, step: int) -> Chan
     n_dwells, n_channels, _ = power.shape
     live = np.ones(suspects.shape, bool)
     if not (is_positive := power > 0).all():
-        live = is_positive.any(axis=1)
+        live = np.asarray(is_positive.any(axis=1))
         least = np.min(power, axis=2, where=is_positive, initial=np.inf, keepdims=True)
         power = np.maximum(power, np.where(least < np.inf, least, 1))
     logs = np.log(power)

@@ -24,7 +24,7 @@ _AT_START, _ELSEWHERE = 2.0, 15.0
 class _Runs(NamedTuple):
     """Each run of high cells and what follows it, a row each."""
 
-    index: Array  # flat
+    cells: Array  # as flat indices
     exists: Array
     values: Array
     is_head: Array  # the high cells of the run
@@ -141,10 +141,10 @@ def find_falls(
     fall, is_clutter = np.zeros((2, *values.shape)), np.zeros((2, *values.shape), bool)
     both_ways = (np.concatenate([part, part[:, ::-1]]) for part in (values, live, is_high))
     runs = _falling_runs(next(both_ways), next(both_ways), next(both_ways), step)
-    if len(runs.index):
-        rows = runs.index[:, 0] // values.shape[1] % len(values)
+    if len(runs.cells):
+        rows = runs.cells[:, 0] // values.shape[1] % len(values)
         found, heights, misfit = _judge(runs, variance[rows, 0], redundancy[rows, 0], step)
-        cells = runs.exists & found[:, None]
-        fall.flat[runs.index[cells]] = heights[cells] + 1e-9
-        is_clutter.flat[runs.index[cells]] = misfit[cells] < 3.5
+        inside = runs.exists & found[:, None]
+        fall.flat[runs.cells[inside]] = heights[inside] + 1e-9
+        is_clutter.flat[runs.cells[inside]] = misfit[inside] < 3.5
     return np.maximum(fall[0], fall[1, :, ::-1]), is_clutter[0] | is_clutter[1, :, ::-1]

@@ -283,7 +283,7 @@ def fit_profile(power: Array, looks: Array, redundancy: Array) -> Profile:
     Each value is a sum of at most ``looks`` independent complex powers, and ``redundancy``
     adjacent cells are worth one independent cell. Both have shape (n_dwells, 1).
     """
-    inputs, n_cells = (power, polygamma(1, looks), redundancy), power.shape[1]
+    least, n_cells = polygamma(1, looks), power.shape[1]
     log_level, doubt = np.empty((2, *power.shape))
     # Steps are powers of two, so that most dwells share one.
     steps = np.clip(2 ** np.log2(1.3 * redundancy[:, 0]).astype(int), 1, max(n_cells // 32, 1))
@@ -291,5 +291,7 @@ def fit_profile(power: Array, looks: Array, redundancy: Array) -> Profile:
         dwells = np.flatnonzero(steps == step)
         for block in block_slices(len(dwells), rows_per_block(4 * n_cells)):
             some = dwells[block]
-            log_level[some], doubt[some] = _fit_block(*(part[some] for part in inputs), step=step)
+            log_level[some], doubt[some] = _fit_block(
+                power[some], least[some], redundancy[some], step
+            )
     return Profile(log_level, doubt)

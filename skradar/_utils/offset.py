@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.validation import Array, as_numeric
 
 _ROUNDS = 4
@@ -35,6 +36,19 @@ def find_offsets(stack: Array) -> Array:
     return _leans(stack, 0)
 
 
+def find_fixed_echoes(lines: Array) -> Array:
+    """Say which channels of (n_cells, n_dwells, n_channels) have a constant in time in any cell.
+
+    That may be the converter's offset, or the echo of whatever does not move.
+    """
+    some, found = lines[:, :: -(-lines.shape[1] // _CELLS_TESTED)], np.zeros(lines.shape[2], bool)
+    for cells in block_slices(len(some), rows_per_block(some[0].size)):
+        found |= _leans(some[cells], 0) | _leans(some[cells], ()).any(axis=0)
+        if found.all():
+            break
+    return found
+
+
 def _centre(values: Array) -> Array:
     """Return a mean along range that strong cells hardly move. Blanked cells have no say."""
     weights = values.any(axis=2, keepdims=True).astype(values.real.dtype)
@@ -44,23 +58,32 @@ def _centre(values: Array) -> Array:
         residuals = values - centre
         distances = np.abs(residuals)
         usual = np.exp(np.sum(np.log(distances + (distances == 0)) * weights, 1)[:, None] / n_live)
-        pull = weights / np.maximum(distances / (1.5 * usual), 1) ** 2
+        # Where nearly all cells are alike they count alike, so the mean takes as much off each.
+        are_alike = np.sum((distances > 4 * usual) * weights, 1)[:, None] < 0.03 * n_live + 1
+        reach = np.where(are_alike, 4 * usual, 1.5 * usual)
+        pull = weights / np.maximum(distances / reach, 1) ** 2
         centre += np.sum(pull * residuals, 1)[:, None] / np.maximum(pull.sum(1)[:, None], 1e-30)
     return centre
 
 
-def _centred(values: Array) -> Array:
-    with np.errstate(all="ignore"):
+def _centred(values: Array, length: int) -> Array:
+    """Centre each run of ``length`` cells. The last is completed from the one before it."""
+    centred, is_live = np.empty_like(values), np.asarray(values.any(axis=2, keepdims=True))
+    for run in block_slices(values.shape[1], length):
+        with np.errstate(all="ignore"):
+            centre = _centre(values[:, max(run.stop - length, 0) : run.stop])
         # A value that is not finite is left for the pass that reports where it is.
-        centre = np.nan_to_num(_centre(values), posinf=0, neginf=0)
-    return np.where(values.any(axis=2, keepdims=True), values - centre, 0)
+        centre = np.nan_to_num(centre, posinf=0, neginf=0)
+        centred[:, run] = values[:, run] - centre * is_live[:, run]
+    return centred
 
 
-def without_offsets(stack: Array, has_offset: Array | None = None) -> Array:
+def without_offsets(stack: Array, has_offset: Array | None = None, length: int = 0) -> Array:
     """Take each dwell's own offsets off a stack of amplitudes. Blanked cells stay zero.
 
     ``has_offset`` names the channels, as `find_offsets` does. Without it each dwell is judged by
     itself, and all its channels are centred if one shows an offset. With none, nothing is copied.
+    With a ``length``, each run of that many cells has an offset of its own.
     """
     if has_offset is None:
         dwells = _leans(stack[:, :: -(-stack.shape[1] // _CELLS_TESTED)], ()).any(axis=1)
@@ -68,5 +91,5 @@ def without_offsets(stack: Array, has_offset: Array | None = None) -> Array:
         return stack
     centred = np.array(as_numeric(stack))
     chosen = dwells if has_offset is None else (..., has_offset)
-    centred[chosen] = _centred(centred[chosen])
+    centred[chosen] = _centred(centred[chosen], length or stack.shape[1])
     return centred

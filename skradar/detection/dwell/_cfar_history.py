@@ -13,6 +13,7 @@ from scipy.special import gammaincinv
 
 from skradar._utils.arrays import frames_of, spread_evenly
 from skradar._utils.level_targets import mean_of_known
+from skradar._utils.offset import without_offsets
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.scales import to_power
 from skradar._utils.validation import Array
@@ -79,7 +80,9 @@ def quiet_noise(power: Array, noise: Array, rise: Array, step: int, looks: float
 
 
 @np.errstate(all="ignore")
-def quiet_cells(lines: Array, scale: str, step: int, looks: float, whole: Array) -> Array | None:
+def quiet_cells(
+    lines: Array, scale: str, step: int, looks: float, whole: Array, has_offset: Array | None = None
+) -> Array | None:
     """Return a mask (n_cells, n_dwells) of the spells without movers, or None if there are none.
 
     In such a spell, a whole band of cells is at its floor. Each cell of a sea has its own lulls.
@@ -88,7 +91,8 @@ def quiet_cells(lines: Array, scale: str, step: int, looks: float, whole: Array)
     length, error = max(n_dwells // 6, 3), 1 / np.sqrt(_RUN_STEPS * looks)
     is_quiet, heights = np.empty((n_cells, n_dwells), bool), []
     for band in block_slices(n_cells, _BAND_CELLS):
-        power = to_power(lines[band], scale, whole)[0].swapaxes(1, 2)
+        values = lines[band] if has_offset is None else without_offsets(lines[band], has_offset)
+        power = to_power(values, scale, whole)[0].swapaxes(1, 2)
         levels = _levels_and_floors(_log_runs(power, step), step)[0]
         above = levels - levels.min(axis=1, keepdims=True)
         profile = np.nan_to_num(mean_of_known(above, 0)[0], nan=1e3)

@@ -83,20 +83,6 @@ def _may_be_uneven(ratios: Array) -> Array:
     return (excess.sum(axis=1) > excess.shape[1] * limit) | (excess.max(axis=1) > 20 * limit)
 
 
-def _profile(power: Array, looks: Array, redundancy: Array, step: int) -> tuple[Array, Array]:
-    """Return the level and its doubt. The range response smears an edge to its lower side."""
-    # Thinned so, a target's main lobe is too short to pass for a patch of clutter.
-    stride = max(step // 2, 1)
-    profile = fit_profile(power[:, ::stride], looks, np.maximum(redundancy / stride, 1))
-    reach = step // 2 * np.array([[-1], [0], [1]])
-    nearest = (np.arange(power.shape[1]) + stride // 2 + reach) // stride
-    log_level, doubt = (
-        values.take(nearest, axis=1, mode="clip").max(axis=1)
-        for values in (profile.log_level, profile.doubt)
-    )
-    return np.exp(log_level), doubt
-
-
 def measure_law(
     leverage: Array, looks: Array, steps: Array, redundancy: Array, n_live: Array, error: Array
 ) -> Law:
@@ -122,7 +108,8 @@ def measure_law(
     for step, dwells in groups(steps):
         dwells[dwells] = _may_be_uneven(leverage[dwells, ::step] / median[dwells])
         if dwells.any():
-            shape, doubt = _profile(leverage[dwells], looks[dwells], redundancy[dwells], step)
+            profile = fit_profile(leverage[dwells], looks[dwells], redundancy[dwells])
+            shape, doubt = np.exp(profile.log_level), profile.doubt
             middle, seen[dwells] = bulk(leverage[dwells] / shape)
             level[dwells], margin[dwells] = middle * shape, np.exp(_POINTED_SIGMAS * doubt)
             is_uneven[dwells] = np.ptp(shape, axis=1) > 0

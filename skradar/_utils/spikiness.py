@@ -60,7 +60,7 @@ def _target_evidence(counts: Array, clutter: Array, weights: Array, usual: float
     freedom = np.log1p(weights * targets**2 / np.maximum(counts, 1)) @ np.minimum(
         widths / (2 * _BUMP), 1
     )
-    price = 1.55 * np.log(usual) + freedom / 2 + np.log1p((sizes.sum(axis=1) / usual) ** 2)
+    price = freedom / 2 + np.log1p((sizes.sum(axis=1) / usual) ** 2)
     return -_deviance(counts, clutter + targets) @ weights - price
 
 
@@ -153,6 +153,8 @@ def fit_spiky_tail(
     # A target fills as many cells as are worth one, so this is a share of all the scores.
     n_targets = max(_TARGET_SHARE * len(scores), 3) * has_targets
     evidence = _evidence(n_free * counts, n_free * clutter, wide, n_targets)
+    # The more a texture is expected, the more readily a bump in its tail is its own.
+    evidence[1:] -= (2 - 0.5 * trust) * np.log(max(n_targets, 1))
     chances = softmax(evidence + np.log(prior + 1e-300)).ravel()
     percentiles = partial(np.quantile, weights=chances, method="inverted_cdf")
 

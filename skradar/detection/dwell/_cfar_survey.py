@@ -205,7 +205,7 @@ def survey(
     median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
     # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
     is_open = ~is_fixed & ~_in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
-    gains, bounds = ones, np.zeros(2)
+    gains, bounds, trust = ones, np.zeros(2), min(trust, 0.4)
     for group, scores in zip(groups, peaks, strict=True):
         if not (values := scores[is_open & (scores > -np.inf)]).size:
             continue

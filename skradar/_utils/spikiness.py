@@ -34,6 +34,7 @@ _STRETCH = 0.05
 # Bins are in gaps above the median. A gap reaches from there to the top tenth of the scores.
 _EDGES = np.r_[np.arange(-1, 3.3, 0.2), 3.2 + np.geomspace(0.25, 12, 9)]
 _STARTS = np.r_[-np.inf, _EDGES]
+_WIDTHS = np.diff(_STARTS, append=20)
 # Targets of one strength spread over so many gaps.
 _BUMP = 0.35
 
@@ -43,25 +44,15 @@ def _deviance(counts: Array, expected: Array) -> Array:
     return expected - counts - counts * np.log(expected / np.maximum(counts, 1e-9))
 
 
-def _target_evidence(counts: Array, clutter: Array, weights: Array, usual: float) -> Array:
-    """Return the log likelihood of the counts with targets, beside each row of clutter's counts.
-
-    The targets' strengths are any mixture of bumps, which EM fits. For that freedom they pay in
-    each bin that they fill, and again if they are many more than ``usual``.
-    """
-    widths = np.diff(_STARTS, append=20)
-    centres = (_STARTS[1:] + widths[1:] / 2)[_EDGES > 1.3, None]
+def _fit_targets(counts: Array, clutter: Array, weights: Array) -> Array:
+    """Return the counts of targets beside each row of clutter's: a mixture of bumps, by EM."""
+    centres = (_EDGES + _WIDTHS[1:] / 2)[_EDGES > 1.3, None]
     bumps = -np.diff(ndtr((centres - _STARTS) / _BUMP), append=0) + 1e-12
     seen, due = weights * counts, bumps @ weights
     sizes = np.maximum(counts - clutter, 0.1) @ bumps.T
     for _ in range(12):
         sizes *= (seen / (clutter + sizes @ bumps)) @ bumps.T / due
-    targets = sizes @ bumps
-    freedom = np.log1p(weights * targets**2 / np.maximum(counts, 1)) @ np.minimum(
-        widths / (2 * _BUMP), 1
-    )
-    price = freedom / 2 + np.log1p((sizes.sum(axis=1) / usual) ** 2)
-    return -_deviance(counts, clutter + targets) @ weights - price
+    return sizes @ bumps
 
 
 def _quantiles(ordered: Array, rates: Array) -> Array:
@@ -93,17 +84,27 @@ def _aligned(
     return laws, 1 - aside, prior / (1 + (rises / 12) ** 8) ** min(1000 / n_free, 1)
 
 
-def _evidence(counts: Array, clutter: Array, wide: float, n_targets: float) -> Array:
-    """Return each law's log likelihood without targets and, if any are usual, with them."""
+def _evidence(counts: Array, clutter: Array, wide: float, usual: float) -> tuple[Array, Array]:
+    """Return each law's log likelihood without targets and, if some are ``usual``, with them.
+
+    The counts of those targets come second.
+    """
     # No law is exact, so a bin's count has a relative error besides that of counting. The lower
     # half says little of the tail, and the wider the texture the less its shoulder does.
     errors = np.where(_STARTS < -0.1, 0.2, 0.035)
     errors += wide * np.interp(_STARTS, [0.8, 1.6], [wide, 0.08])
     weights = 1 / (1 + counts * errors**2)
-    rows = [-_deviance(counts, clutter) @ weights]
-    if n_targets:
-        rows.append(_target_evidence(counts, clutter, weights, n_targets))
-    return np.array(rows)
+    alone = -_deviance(counts, clutter) @ weights
+    if not usual:
+        return alone[None], np.zeros_like(clutter)
+    # Targets may have any strengths, and pay for that in each bin that they fill.
+    targets = _fit_targets(counts, clutter, weights)
+    freedom = np.log1p(weights * targets**2 / np.maximum(counts, 1))
+    price = freedom @ np.minimum(_WIDTHS / (2 * _BUMP), 1) / 2
+    # A crowd in the tail of a texture is rather a part of it: real seas have bumps.
+    crowd = (targets.sum(axis=1) / usual) ** 2
+    price += np.log1p(crowd) + 2 * wide**2 * np.minimum(crowd, 0.2 * usual)
+    return np.array([alone, -_deviance(counts, clutter + targets) @ weights - price]), targets
 
 
 def _bunching(scores: Array) -> float:
@@ -152,20 +153,22 @@ def fit_spiky_tail(
     clutter = np.maximum(-np.diff(laws.rates(edges), prepend=1, append=0) * shares, 1e-12)
     # A target fills as many cells as are worth one, so this is a share of all the scores.
     n_targets = max(_TARGET_SHARE * len(scores), 3) * has_targets
-    evidence = _evidence(n_free * counts, n_free * clutter, wide, n_targets)
+    evidence, targets = _evidence(n_free * counts, n_free * clutter, wide, n_targets)
     # The more a texture is expected, the more readily a bump in its tail is its own.
-    evidence[1:] -= (2 - 0.5 * trust) * np.log(max(n_targets, 1))
+    evidence[1:] -= (2.1 - 0.6 * trust) * np.log(max(n_targets, 1))
     chances = softmax(evidence + np.log(prior + 1e-300)).ravel()
     percentiles = partial(np.quantile, weights=chances, method="inverted_cdf")
 
     # Where the scores show the rate themselves, a law only chooses within their error, and the less
-    # freely the farther it is from a trusted one. Among targets they are an upper bound.
-    n_alarms, least, greatest = pfa * n_free, -np.inf, np.inf
+    # freely the farther it is from a trusted one. Less the targets beyond, they are an upper bound.
+    n_alarms, shown, wanted = pfa * n_free, np.array([level, level]), np.array([level, cautious])
     if n_alarms >= 2:
         doubt = np.exp((2 - 1.3 * wide if trust else 1) / np.sqrt(n_alarms))
-        least, greatest = _quantiles(ordered, pfa * np.array([doubt, 1 / doubt]))
-    shown = np.minimum([np.maximum(level, least), level][: len(evidence)], greatest)
-    wanted = np.minimum([shown[0], cautious][: len(evidence)], greatest)
+        beyond = np.sum(targets[:, 1:] * (edges > cautious[:, None]), axis=1) / n_free
+        greatest = _quantiles(ordered, pfa / doubt + np.array([0 * beyond, beyond]))
+        least = [_quantiles(ordered, np.array([pfa * doubt])), [-np.inf]]
+        shown, wanted = np.clip([shown, wanted], least, greatest)
+    shown, wanted = shown[: len(evidence)], wanted[: len(evidence)]
     threshold = float(percentiles(np.where(holds, analytic, wanted).ravel(), _CAUTION))
     is_analytic = trust > 0 and threshold <= analytic
     threshold = float(analytic) if is_analytic else threshold

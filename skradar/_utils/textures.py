@@ -34,14 +34,14 @@ def _masses(draws: Array) -> Array:
     """Return the chance of each value of the grid, for the texture of each row of draws."""
     spread, lean, share = draws.T[:3, :, None]
     share = np.minimum(0.003 ** (2.2 * share - 1.2), 1)
-    # Under the noise a slight texture does not matter, and a very wide one would mimic targets.
+    # Under the noise a slight texture does not matter, and a very wide one is like targets.
     # A power law reaches out of the noise most easily.
-    spread = np.where(share < 1, 0.5 * 4 ** (spread**1.5), 0.1 * 35**spread)
+    spread = np.where(share < 1, 0.5 * 6 ** (spread**1.5), 0.1 * 35**spread)
     lean = np.where(share < 1, lean**2, lean)
-    # A lean of one spread is the K law, and minus one is Pareto's, whose mean must be finite. A far
+    # A lean of one spread is the K law, and minus one is Pareto's, of a shape over 1. A far
     # greater one bounds the texture, as do a converter's steps and the errors of a level.
     most = np.where(share < 1, 1.3 * spread, 2.5)
-    lean = (2 * lean - 1) * np.where(lean < 0.5, np.minimum(1.5 * spread, 0.8 / spread), most)
+    lean = (2 * lean - 1) * np.where(lean < 0.5, np.minimum(1.5 * spread, 1 / spread), most)
     lean = np.copysign(np.maximum(np.abs(lean), 0.05), lean)
     shape, exponent = lean**-2, spread / lean
     # The texture's median is 1, and so is that of its sum with the noise.

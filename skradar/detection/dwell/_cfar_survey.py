@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 from scipy.special import erf, erfinv
 
 from skradar._utils.cfar_law import averaging_factor
@@ -17,10 +16,11 @@ from skradar._utils.spikiness import (
     fit_spiky_tail,
 )
 from skradar._utils.textures import Law
-from skradar._utils.validation import Array
+from skradar._utils.validation import Array, as_numeric
 from skradar.detection.dwell._cfar_channels import count_channels
 from skradar.detection.dwell._cfar_input import Reading
 from skradar.detection.dwell._cfar_plan import Plan, slide
+from skradar.detection.dwell._cfar_suspects import are_tones, in_fixed_targets, in_sidelobes
 
 # How many values are read to check the formula, and to fit a tail.
 _BULK_VALUES, _TAIL_VALUES = 2**19, 2**21
@@ -116,18 +116,22 @@ def _shapes(texture: Array, looks: float) -> Array:
     return looks * 2 ** (np.round(4 * np.log2(shapes / looks)) / 4)
 
 
-def _in_fixed_targets(is_high: Array, step: int) -> Array:
-    """Say which cells stand out in most dwells, or lie beside one. A texture keeps to no place."""
-    rates = is_high.mean(axis=0)
-    usual = max(float(np.median(rates)), 0.02)
-    is_fixed = rates > max(0.5, usual + 5 * np.sqrt(usual / len(is_high)))
-    return maximum_filter1d(is_fixed, 2 * step + 1)
-
-
-def _in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
-    """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled."""
-    nearby = maximum_filter1d(peaks, 10 * step + 1) if step > 1 else peaks
-    return (nearby > strong) & (nearby > peaks)
+def _group_peaks(
+    blocks: Iterator[Array], plan: Plan, groups: list[Array], skips_tones: bool
+) -> Array:
+    """Return the dB over the threshold of each group's greatest, (n_groups, n_dwells, n_cells)."""
+    parts, masks, rows = [], [], []
+    for block in blocks:
+        ratios = _ratios(block, plan)
+        parts.append([ratios[group].max(axis=0) for group in groups])
+        if skips_tones:
+            highest = np.max(parts[-1], axis=0)
+            masks.append(highest > np.quantile(highest, 0.9))
+            rows.append(as_numeric(block[masks[-1]]))
+    peaks = np.concatenate(parts, axis=1)
+    if skips_tones and (is_strong := np.concatenate(masks)).any():
+        peaks[:, is_strong] *= ~are_tones(np.concatenate(rows), peaks.max(axis=0)[is_strong])
+    return 10 * np.log10(peaks)
 
 
 @np.errstate(all="ignore")
@@ -157,8 +161,8 @@ def survey(
     high = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(_SHOULDER))
     is_fixed = np.zeros(n_cells, bool)
     if has_targets and len(peaks) >= 5:
-        is_fixed = _in_fixed_targets(peaks > high, step)
-    is_out = is_fixed | _in_sidelobes(peaks, step, high + 7)
+        is_fixed = in_fixed_targets(peaks > high, step)
+    is_out = is_fixed | in_sidelobes(peaks, step, high + 7)
     powers[:, is_out] = 0
     if not powers.any():
         return Survey(plan, ones, ~everything, (0.0, 1.0))
@@ -198,13 +202,12 @@ def survey(
     del powers, usual
     shapes = _shapes(texture - error, plan.looks)
     textured = plan._replace(shapes=tuple(shapes))
-    ratios = (_ratios(block, textured) for block in read(_TAIL_VALUES))
-    peaks = np.concatenate([[part[group].max(axis=0) for group in groups] for part in ratios], 1)
-    peaks = 10 * np.log10(peaks)
+    skips_tones = has_targets and plan.scale == "amplitude" and bool(is_plain.all())
+    peaks = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
     highest = peaks.max(axis=0)
     median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
     # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
-    is_open = ~is_fixed & ~_in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
+    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
     gains, bounds, trust = ones, np.zeros(2), min(trust, 0.4)
     for group, scores in zip(groups, peaks, strict=True):
         if not (values := scores[is_open & (scores > -np.inf)]).size:

@@ -1,0 +1,37 @@
+"""Cells that `CFARDetector` keeps out of a tail, because more than their strength marks a target."""
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import maximum_filter1d
+
+from skradar._utils.validation import Array
+
+
+def in_fixed_targets(is_high: Array, step: int) -> Array:
+    """Say which cells stand out in most dwells, or lie beside one. A texture keeps to no place."""
+    rates = is_high.mean(axis=0)
+    usual = max(float(np.median(rates)), 0.02)
+    is_fixed = rates > max(0.5, usual + 5 * np.sqrt(usual / len(is_high)))
+    return maximum_filter1d(is_fixed, 2 * step + 1)
+
+
+def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
+    """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled."""
+    nearby = maximum_filter1d(peaks, 10 * step + 1) if step > 1 else peaks
+    return (nearby > strong) & (nearby > peaks)
+
+
+def are_tones(rows: Array, heights: Array) -> Array:
+    """Say which of the strongest tenth of the cells have their power at a Doppler of their own.
+
+    ``rows`` are their amplitudes, in channels that are all spiky, be they pulses or Doppler bins. A
+    texture scales the channels together, or else favours the same few in every spike.
+    """
+    is_tone, is_moderate = np.zeros(len(rows), bool), heights <= np.quantile(heights, 0.7)
+    for amplitudes in (np.abs(rows), np.abs(fft.fft(rows, 2 * rows.shape[1]))):
+        crests = 1 / np.mean(np.square(amplitudes / amplitudes.max(axis=1, keepdims=True)), axis=1)
+        is_sharp = crests > 2 * np.median(crests[is_moderate])
+        dopplers = np.exp(2j * np.pi * amplitudes[is_sharp].argmax(axis=1) / amplitudes.shape[1])
+        if 16 <= len(dopplers) < 0.2 * len(rows) and abs(dopplers.mean()) < 0.3:
+            is_tone |= is_sharp
+    return is_tone

@@ -169,7 +169,10 @@ def fit_spiky_tail(
         least = [_quantiles(ordered, np.array([pfa * doubt])), [-np.inf]]
         shown, wanted = np.clip([shown, wanted], least, greatest)
     shown, wanted = shown[: len(evidence)], wanted[: len(evidence)]
-    threshold = float(percentiles(np.where(holds, analytic, wanted).ravel(), _CAUTION))
+    # Weak targets can add as many alarms as a slight texture, so among them it takes more.
+    is_kept = holds | np.array([holds, (laws.rates(analytic)[:, 0] < 2 * pfa) & (trust > 0)])
+    wanted = np.where(is_kept[: len(wanted)], analytic, wanted)
+    threshold = float(percentiles(wanted.ravel(), _CAUTION))
     is_analytic = trust > 0 and threshold <= analytic
     threshold = float(analytic) if is_analytic else threshold
 

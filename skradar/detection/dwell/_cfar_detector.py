@@ -1,6 +1,7 @@
 """CFAR along range, as the last step of a pipeline."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from skradar._utils.correlation import INDEPENDENT
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
 from skradar._utils.offset import find_offsets, without_offsets
-from skradar._utils.parallel import block_slices, map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, block_slices, map_rows, rows_per_block
 from skradar._utils.reference_window import Axis, Window
 from skradar._utils.sample_kind import is_real_valued
 from skradar._utils.scales import SCORE_LIMIT_DB, blank_value
@@ -49,6 +50,13 @@ def _peak_ratios(stack: Array, plan: Plan, gains: Array, whole: Array) -> Array:
             best = ratios[part.tile[:2]]
             np.fmax(best, peak, out=best)
         return np.clip(10 * np.log10(ratios), -SCORE_LIMIT_DB, SCORE_LIMIT_DB)
+
+
+def _centred_peak_ratios(
+    plan: Plan, gains: Array, has_offset: Array, whole: Array | None, stack: Array
+) -> Array:
+    centred = without_offsets(stack, has_offset)
+    return _peak_ratios(centred, plan, gains, stack if whole is None else whole)
 
 
 def _read_background(
@@ -106,9 +114,9 @@ class CFARDetector(BaseDetector):
     (pulses, Doppler bins, separated components): each has its own noise estimate and threshold, and
     a cell is a target when any of them exceeds its own.
 
-    ``fit`` needs no labels. It measures how far cells and channels are correlated, and tests each
-    channel for spiky clutter. Gaussian channels get their threshold from a formula, and spiky ones
-    from a fit to their tail, which allows for a few targets. Levels, slopes and edges are measured
+    ``fit`` needs no labels. It measures how far cells and channels are correlated, and checks the
+    Gaussian formula against the data. If that fails, the spiky channels get their threshold from a
+    fit to their tail, which allows for a few targets. Levels, slopes and edges are measured
     anew in every dwell. So is a DC offset of amplitudes along range, in the channels where ``fit``
     saw one; it is taken off. With labels, the target-free cells also check the result.
 
@@ -147,6 +155,10 @@ class CFARDetector(BaseDetector):
         The target's label. By default it is 1 where that occurs, or else the larger number.
     ignore_label : int or str, optional
         The label of cells to leave out, such as those that a target spills into.
+    n_jobs : int, default=None
+        Workers, as in joblib, for the dwells of a stack. The result does not depend on it.
+    verbose : bool, default=False
+        Count finished blocks on standard error.
 
     Attributes
     ----------
@@ -217,6 +229,8 @@ class CFARDetector(BaseDetector):
         cv: Any = 5,
         pos_label: Any = None,
         ignore_label: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ):
         super().__init__(pfa, cv=cv, pos_label=pos_label, ignore_label=ignore_label)
         self.method = method
@@ -227,6 +241,8 @@ class CFARDetector(BaseDetector):
         self.n_integrated = n_integrated
         self.reference_step = reference_step
         self.along = along
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         # After the fit, the pass that computes powers notices NaN.
@@ -320,18 +336,24 @@ class CFARDetector(BaseDetector):
             )
         return data
 
-    def _scores(self, stack: Array, whole: Array) -> Array:
+    def _scorer(self, whole: Array | None) -> Callable[[Array], Array]:
         gains = 10 ** (self.channel_gains_db_ / 10)
-        if not self._has_offset.any():
-            return _peak_ratios(stack, self._plan, gains, whole)
-
-        def score(block: Array) -> Array:
-            return _peak_ratios(without_offsets(block, self._has_offset), self._plan, gains, whole)
-
-        return map_rows(score, stack, rows_per_block(stack[0].size))
+        return partial(_centred_peak_ratios, self._plan, gains, self._has_offset, whole)
 
     def _statistic(self, X: Array) -> Array:
-        scores = self._scores(self._lines(X), X)
+        stack = self._lines(X)
+        size = rows_per_block(stack[0].size, TASK_VALUES)
+        # A clutter map needs all cells at once, to see what the whole scene does.
+        size = len(stack) if self._plan.history_looks else size
+        progress = type(self).__name__ if self.verbose else None
+        try:
+            scores = map_rows(
+                self._scorer(None), stack, size, n_jobs=self.n_jobs, progress=progress
+            )
+        except ValueError:
+            # A block knows only its own index of a bad value.
+            map_rows(self._scorer(X), stack, size)
+            raise
         return scores.reshape(X.shape[:-1]) if self.along == "range" else scores.T
 
     def _calibration_scores(
@@ -343,7 +365,7 @@ class CFARDetector(BaseDetector):
         scores = np.empty(stack.shape[:2])
         blank = blank_value(self.scale_)
         for block in block_slices(len(stack), rows_per_block(stack[0].size)):
-            scores[block] = self._scores(np.where(keep[block], as_numeric(stack[block]), blank), X)
+            scores[block] = self._scorer(X)(np.where(keep[block], as_numeric(stack[block]), blank))
         scores[np.abs(scores) >= SCORE_LIMIT_DB] = np.nan
         return scores.reshape(X.shape[:-1]) if self.along == "range" else scores.T
 

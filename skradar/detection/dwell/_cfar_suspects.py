@@ -1,4 +1,4 @@
-"""Cells that `CFARDetector` keeps out of a tail, because more than their strength marks a target."""
+"""Cells that `CFARDetector` keeps out of a tail, as more than their strength marks a target."""
 
 import numpy as np
 from scipy import fft

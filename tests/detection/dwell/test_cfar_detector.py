@@ -190,3 +190,14 @@ def test_a_measured_reflector_is_placed_on_its_peak(data_dir):
         assert [place for place in position if place[0] == cell] == [
             [cell, abs(outputs[cell]).argmax()]
         ]
+
+
+def test_workers_and_progress_change_nothing(capsys):
+    X = noise(12, 300, 128, 16) + 2
+    expected = CFARDetector().fit(X).decision_function(X)
+    detector = CFARDetector(n_jobs=2, verbose=True).fit(X)
+    assert_array_equal(detector.decision_function(X), expected)
+    assert "CFARDetector" in capsys.readouterr().err
+    X[290, 7, 1] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at index \(290, 7, 1\)"):
+        detector.predict(X)

@@ -18,7 +18,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import skradar as sr
-from skradar._utils import workers
+from skradar._utils import parallel
 from skradar.datasets import inject_target, make_sea_clutter, split_dwells
 from skradar.model_selection import detection_curve
 from skradar.plotting import RangeDopplerDisplay, RangeTimeDisplay
@@ -155,10 +155,11 @@ def test_a_learner_in_a_threshold_does_not_copy_a_mapped_recording(tmp_path, map
     ("estimator", "layout"), [case for case in CASES if "n_jobs" in case.values[0].get_params()]
 )
 def test_processes_give_the_same_bits(monkeypatch, mapped, estimator, layout):
-    for name, value in {"START_SECONDS": 0, "WATCH_SECONDS": 1e-6, "PROCESS_SHARE": -1e9}.items():
-        monkeypatch.setattr(workers, name, value)
+    monkeypatch.setattr(parallel, "MIN_PARALLEL_SECONDS", 0)
     X, model = mapped(layout)[0][::4], deepcopy(fitted(estimator, layout))
-    assert_array_equal(output(model, X), output(model.set_params(n_jobs=2), X))
+    expected = output(model, X)
+    with joblib.parallel_config("loky"):
+        assert_array_equal(output(model.set_params(n_jobs=2), X), expected)
 
 
 @pytest.mark.parametrize("display", [RangeDopplerDisplay, RangeTimeDisplay])

@@ -6,7 +6,6 @@ Run this file for chosen rows: ``python _workers.py SMI Fusion --scale 0.5``.
 import argparse
 import subprocess
 import sys
-import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import skradar as sr
-from skradar._utils.parallel import run_tasks
 from skradar.datasets import (
     inject_target,
     make_dwells,
@@ -211,14 +209,8 @@ SMALL = [
 ]
 
 
-def start_processes():
-    """Leave the cores idle, so that skradar starts its processes as it would in long use."""
-    list(run_tasks(time.sleep, [(0.03,)] * 100, 100, n_jobs=2))
-
-
 def workers(words=(), scale=1.0):
     """Time the rows whose titles hold any of the words, at a multiple of their sizes."""
-    start_processes()
     for title, size, prepare in LARGE + SMALL:
         # The work on a tensor is far from proportional to its side.
         n = size if "L =" in title else round(scale * size)
@@ -228,7 +220,7 @@ def workers(words=(), scale=1.0):
 
 def cold_start():
     """Time a program's first call, which pays for any processes that it starts."""
-    for n in (800, 3200):
+    for n in (1000, 3200):
         code = f"import _workers as w, timeit; run = w.per_dwell({n}); "
         code += "w.threadpool_limits(1); print(timeit.timeit(lambda: run({}), number=1))"
         one, two = (

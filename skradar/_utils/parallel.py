@@ -1,27 +1,31 @@
 """The one way that work is cut into blocks, spread through joblib, and gathered."""
 
+import os
 import sys
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
 from operator import call
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from joblib import effective_n_jobs, wrap_non_picklable_objects
+from joblib import cpu_count, effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from skradar._utils import workers
 from skradar._utils.validation import Array
 
 Result = TypeVar("Result")
-Task: TypeAlias = workers.Task
+Task = tuple[Any, ...]
+# A function of a run of tasks, which returns their results and the seconds that each took.
+Work = Callable[[list[Task]], tuple[list[Any], float]]
 
 # Numbers in one block: with a few temporaries of its size, it stays in a core's own cache.
 BLOCK_VALUES = 2**16
@@ -31,7 +35,19 @@ LARGE_BLOCK_VALUES = 2**22
 # for Python's lock, so each NumPy call should last far longer than that.
 TASK_VALUES = 2**18
 # joblib polls its workers every 10 ms, so less work than this is done sooner without them.
+# Threads pay from a twentieth of it.
 MIN_PARALLEL_SECONDS = 0.08
+# A first task that is still running after this long is heavy.
+_TRIAL_SECONDS = 0.0003
+# Quick tasks go to a process in runs of about this length, and to a thread in a twentieth.
+RUN_SECONDS = 0.1
+# Processes take over from threads that leave this share of the cores idle, with this long to go.
+# They take most of that time to start, unless joblib has kept them.
+MIN_IDLE_SHARE, MIN_PROCESS_SECONDS = 0.12, 1.5
+# Work that gets through its input faster than this would wait for the pipe to a process.
+_PIPED_BYTES_A_SECOND = 1e8
+# Larger arrays go through a file, which joblib keeps until the call ends.
+_PIPED_BYTES = 2**25
 
 # glibc gives freed memory back to the system, to be faulted in again for the next block, until it
 # has seen a larger array freed. This is about the largest that it takes note of.
@@ -55,9 +71,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _blas_share(n_workers: int) -> int:
-    in_force = min((library["num_threads"] for library in _blas().info()), default=1)
-    return int(max(1, min(in_force, workers.n_cores() // n_workers)))
+_n_cores = cache(cpu_count)
 
 
 class _BlasShare:
@@ -74,7 +88,8 @@ class _BlasShare:
     def among(self, n_workers: int) -> Iterator[None]:
         with self._lock:
             if not self._n_callers:
-                self._limit = _blas().limit(limits=_blas_share(n_workers))
+                in_force = min((library["num_threads"] for library in _blas().info()), default=1)
+                self._limit = _blas().limit(limits=max(1, min(in_force, _n_cores() // n_workers)))
             self._n_callers += 1
         try:
             yield
@@ -97,32 +112,119 @@ def _run(
         return [function(*task) for task in run], (time.perf_counter() - start) / len(run)
 
 
-def _on_back_end(
-    work: workers.Work, tasks: Iterator[Task], n_tasks: int, n_workers: int, is_heavy: bool
+def _run_length(seconds: float, n_left: int, n_workers: int) -> int:
+    """Return how many tasks to hand over at once: fewer at the end, so that no worker waits."""
+    return max(1, int(min(RUN_SECONDS / (seconds + 1e-6), n_left / (2 * n_workers))))
+
+
+# Threads take longer to start than a step of an iteration, so they are kept. A call has its pool
+# to itself, or one that is nested in it would wait for ever. A forked process has no threads.
+_IDLE_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_IDLE_POOLS.clear)
+
+
+@contextmanager
+def _threads(n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Stand in for joblib's threads, whose 10 ms polls would outlast a step of an iteration."""
+    try:
+        pool = _IDLE_POOLS[n_threads].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(n_threads, "skradar")
+    try:
+        yield pool
+    finally:
+        _IDLE_POOLS[n_threads].append(pool)
+
+
+def _detached(part: Any) -> Any:
+    # joblib would reopen a mapped file, and miss a change to it in memory or a transposition.
+    return np.copy(part) if isinstance(part, np.ndarray) and part.nbytes <= _PIPED_BYTES else part
+
+
+def _on_joblib(
+    work: Work, tasks: Iterator[Task], n_left: int, n_workers: int, seconds: float
 ) -> Iterator[Any]:
-    """Use the back end that is configured in joblib, if the first task shows that it pays."""
-    seconds = np.inf
-    if not is_heavy:
-        results, seconds = work([next(tasks)])
-        yield from results
-        if seconds * n_tasks < MIN_PARALLEL_SECONDS:
-            return
-    length = workers.run_length(seconds, n_tasks // 4, n_workers)
-    runs = iter(lambda: list(islice(tasks, length)), [])
+    """Start tasks of ``seconds`` each on joblib's back end, and return their results to come."""
+
+    def runs(n_left: int) -> Iterator[list[Task]]:
+        while run := list(islice(tasks, _run_length(seconds, n_left, n_workers))):
+            n_left -= len(run)
+            yield [tuple(map(_detached, task)) for task in run]
+
+    def in_waves(runs: Iterator[list[Task]]) -> Iterator[Any]:
+        # Such a back end returns all results at once, and may pickle no closure by itself.
+        with Parallel(n_workers) as parallel:
+            while wave := list(islice(runs, 8 * n_workers)):
+                jobs = (wrap_non_picklable_objects(partial(work, run)) for run in wave)
+                yield from parallel(delayed(call)(job) for job in jobs)
+
     if get_active_backend()[0].supports_return_generator:
-        for results, _ in Parallel(n_workers, return_as="generator")(map(delayed(work), runs)):
-            yield from results
-        return
-    # Such a back end returns all results at once, and may pickle no closure by itself.
-    with Parallel(n_workers) as parallel:
-        while wave := list(islice(runs, 8 * n_workers)):
-            jobs = (wrap_non_picklable_objects(partial(work, run)) for run in wave)
-            for results, _ in parallel(delayed(call)(job) for job in jobs):
+        parallel = Parallel(n_workers, return_as="generator", max_nbytes=_PIPED_BYTES)
+        done = parallel(map(delayed(work), runs(n_left)))
+    else:
+        done = in_waves(runs(n_left))
+    return (result for results, _ in done for result in results)
+
+
+def _pays_to_move(
+    run: list[Task], seconds: float, busy: float, n_left: int, n_workers: int
+) -> bool:
+    """Say whether processes would beat threads that keep ``busy`` cores at work."""
+    n_bytes = sum(part.nbytes for part in run[0] if isinstance(part, np.ndarray))
+    return (
+        busy < (1 - MIN_IDLE_SHARE) * min(n_workers, _n_cores())
+        and seconds * n_left / n_workers > MIN_PROCESS_SECONDS
+        and n_bytes < min(_PIPED_BYTES, _PIPED_BYTES_A_SECOND * seconds)
+        # Workers start no processes of their own, and joblib's settings can rule them out.
+        and threading.current_thread() is threading.main_thread()
+        and type(get_active_backend()[0]) is not ThreadingBackend
+    )
+
+
+def _on_threads(
+    work: Work,
+    tasks: Iterator[Task],
+    n_tasks: int,
+    n_workers: int,
+    trial: tuple[float, float],
+    is_portable: bool,
+) -> Iterator[Any]:
+    """Yield results: only the first, if it takes under ``trial[0]`` and all under ``trial[1]``."""
+    start, cpu = time.perf_counter(), time.process_time()
+    seconds, n_left, n_done, moved = np.inf, n_tasks - 1, 0, iter(())
+    with _threads(n_workers) as pool:
+        jobs = deque([(run := [next(tasks)], pool.submit(work, run))])
+        try:
+            if trial[0] and wait([jobs[0][1]], trial[0]).done:
+                seconds = jobs[0][1].result()[1]
+                tasks = tasks if seconds * n_left > trial[1] else iter(())
+            while jobs:
+                while len(jobs) < 3 * n_workers and (
+                    run := list(islice(tasks, _run_length(20 * seconds, n_left, n_workers)))
+                ):
+                    jobs.append((run, pool.submit(work, run)))
+                    n_left -= len(run)
+                run, job = jobs.popleft()
+                results, seconds = job.result()
+                n_done, elapsed = n_done + len(run), time.perf_counter() - start
+                if is_portable and elapsed > RUN_SECONDS / 2 and n_done >= n_workers:
+                    each = elapsed * n_workers / n_done
+                    busy = (time.process_time() - cpu) / elapsed
+                    if _pays_to_move(run, min(each, seconds), busy, n_tasks - n_done, n_workers):
+                        while jobs and jobs[-1][1].cancel():
+                            tasks = chain(run := jobs.pop()[0], tasks)
+                            n_left += len(run)
+                        moved = _on_joblib(work, tasks, n_left, n_workers, each)
+                        tasks, is_portable = iter(()), False
                 yield from results
+        finally:
+            wait([job for _, job in jobs if not job.cancel()])
+    yield from moved
 
 
 def _count_workers(n_jobs: int | None, n_tasks: int) -> int:
-    return effective_n_jobs(n_jobs) if n_tasks > 1 and n_jobs != 1 else 1
+    return min(effective_n_jobs(n_jobs), n_tasks) if n_tasks > 1 and n_jobs != 1 else 1
 
 
 def _has_back_end() -> bool:
@@ -134,19 +236,20 @@ def _results(
     function: Callable[..., Result],
     tasks: Iterator[Task],
     n_tasks: int,
-    n_jobs: int | None,
-    is_heavy: bool,
-    holds_lock: bool,
+    n_workers: int,
+    trial: tuple[float, float],
+    is_portable: bool,
 ) -> Iterator[Result]:
-    n_allowed = _count_workers(n_jobs, n_tasks)
-    if n_allowed > 1:
-        work, n_workers = partial(_run, function, get_config()), min(n_allowed, n_tasks)
+    if n_workers > 1:
+        work = partial(_run, function, get_config())
         with share_blas(n_workers):
             if _has_back_end():
-                yield from _on_back_end(work, tasks, n_tasks, n_workers, is_heavy)
+                results, seconds = work([next(tasks)]) if trial[0] else ([], np.inf)
+                yield from results
+                if seconds * n_tasks >= MIN_PARALLEL_SECONDS:
+                    yield from _on_joblib(work, tasks, n_tasks, n_workers, seconds)
             else:
-                own = workers.Workers(work, n_tasks, n_allowed, _blas_share(n_workers))
-                yield from own.results(tasks, is_heavy, holds_lock)
+                yield from _on_threads(work, tasks, n_tasks, n_workers, trial, is_portable)
     # What was too small for workers is left.
     yield from starmap(function, tasks)
 
@@ -159,21 +262,26 @@ def run_tasks(
     n_jobs: int | None = None,
     progress: str | None = None,
     is_heavy: bool = False,
+    is_portable: bool = False,
     holds_lock: bool = False,
 ) -> Iterator[Result]:
     """Yield ``function(*task)`` for each task, in order, holding few results at a time.
 
     The first task is timed, and workers start only if the rest is worth them. ``is_heavy`` skips
-    that trial, for a few long tasks such as the fits of folds. Unless joblib is configured
-    otherwise, workers are threads, or processes where threads are seen to wait for Python's lock.
-    Those get ``function`` once and each task anew, so bind what the tasks share to the function.
-    ``holds_lock`` marks tasks that are nearly all Python, which two threads would slow down: brief
-    ones stay with the caller until processes pay. ``progress`` labels a counter on standard error.
+    that trial, for a few long tasks such as the fits of folds. Workers are threads unless joblib
+    is configured otherwise. If they are seen to wait for Python's lock in long work, joblib's
+    processes take over where it ``is_portable``: its function holds no large array. Work that
+    ``holds_lock`` nearly always is portable too, and gets no threads if it is brief.
+    ``progress`` labels a counter on standard error.
 
     ``function`` must return its result and write to no shared array, because it may run in
     another process, or on another machine.
     """
-    results = _results(function, iter(tasks), n_tasks, n_jobs, is_heavy, holds_lock)
+    trial = (0.0 if is_heavy else _TRIAL_SECONDS), MIN_PARALLEL_SECONDS / 20
+    if holds_lock:
+        trial = RUN_SECONDS / 5, MIN_PROCESS_SECONDS
+    n_workers = _count_workers(n_jobs, n_tasks)
+    results = _results(function, iter(tasks), n_tasks, n_workers, trial, is_portable or holds_lock)
     for done, result in enumerate(results, 1):
         if progress:
             end = "\n" if done == n_tasks else ""
@@ -188,13 +296,15 @@ def run_step(
 
     They should be plain NumPy, and take milliseconds in all: each worker gets one equal share.
     """
-    n_workers = min(_count_workers(n_jobs, len(tasks)), len(tasks))
-    if n_workers < 2 or _has_back_end():
+    n_workers = _count_workers(n_jobs, len(tasks))
+    if n_workers == 1 or _has_back_end():
         return list(run_tasks(function, tasks, len(tasks), n_jobs=n_jobs))
-    shares = [tasks[share] for share in block_slices(len(tasks), -(-len(tasks) // n_workers))]
-    with share_blas(n_workers):
-        parts = workers.side_by_side(lambda share: list(starmap(function, share)), shares)
-    return [result for part in parts for result in part]
+    shares = block_slices(len(tasks), -(-len(tasks) // n_workers))
+    own, *others = (starmap(function, tasks[share]) for share in shares)
+    # The caller takes the first share, while the threads wake up.
+    with share_blas(n_workers), _threads(len(others)) as pool:
+        rest: Iterator[list[Result]] = pool.map(list, others)
+        return [*own, *chain.from_iterable(rest)]
 
 
 def gather(parts: Iterable[Any], n_rows: int) -> Any:
@@ -224,8 +334,11 @@ def map_rows(
     """Apply ``function`` to blocks of X's first axis, and `gather` the results along it.
 
     Memory beyond the output is a few blocks, and a memory-mapped X is read block by block.
+    ``function`` must not hold X itself, since it may be sent to a process with each block.
     """
     blocks = block_slices(len(X), block_size)
     tasks = ((X[block],) for block in blocks)
-    parts = run_tasks(function, tasks, len(blocks), n_jobs=n_jobs, progress=progress)
+    parts = run_tasks(
+        function, tasks, len(blocks), n_jobs=n_jobs, progress=progress, is_portable=True
+    )
     return gather(parts, len(X))

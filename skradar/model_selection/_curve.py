@@ -37,7 +37,6 @@ from skradar.model_selection._trials import (
     add_targets,
     block_size,
     draw_background,
-    follow_their_seeds,
 )
 
 # Fifty false alarms measure a Pfa to about 14%.
@@ -274,19 +273,16 @@ def detection_curve(
         ]
     )
     model, pfa = _with_pfa(estimator, pfa, not (callable(background) and recalibrate))
-    if not callable(background):
-        background = check_data(background, ("series", "stack"), name="background")
-    if n_jobs not in (None, 1) and not follow_their_seeds(background, target, float(levels[0])):
-        n_jobs = 1  # Each process would repeat the draws of the simulator's own generator.
     runner = Runner(make_generator(random_state), n_jobs, verbose)
     experiment = _Experiment(model, pfa, target, levels, train_levels, runner)
     if callable(background):
         n_passes, groups = 1, None
         counts = experiment.simulate(background, n_trials, n_negatives, n_train, recalibrate)
     else:
-        groups = None if groups is None else check_groups(groups, len(background))
-        n_passes = -(-(n_trials or 1) // len(background))
-        counts = experiment.cross_validate(background, cv, groups, n_passes)
+        recording = check_data(background, ("series", "stack"), name="background")
+        groups = None if groups is None else check_groups(groups, len(recording))
+        n_passes = -(-(n_trials or 1) // len(recording))
+        counts = experiment.cross_validate(recording, cv, groups, n_passes)
     hits, sizes = counts.sum(axis=0)
     if not sizes.all():
         raise ValueError("target added no target: return (X, y), with 1 in the target's cells.")

@@ -51,16 +51,6 @@ def add_targets(
     return echoes, np.ones(len(X), bool) if X.ndim == 2 else np.any(echoes != X, axis=-1)
 
 
-def follow_their_seeds(background: Any, target: Callable[..., Any], snr_db: float) -> bool:
-    """Say whether the same seed gives the same trials. ``background`` may be a recording."""
-
-    def draw() -> Array:
-        X = draw_background(background, 2, 0) if callable(background) else background[:2]
-        return np.array([X, add_targets(target, X, snr_db, 0)[0]])
-
-    return np.array_equal(draw(), draw())
-
-
 @dataclass(frozen=True)
 class Trial:
     """What a worker needs in order to run one block."""

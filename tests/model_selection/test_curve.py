@@ -122,21 +122,6 @@ def test_the_back_end_does_not_change_the_result(backend):
     assert parallel.measured_pfa == serial.measured_pfa
 
 
-def test_a_simulator_that_ignores_its_seed_repeats_no_trial():
-    rng = np.random.default_rng(0)
-
-    def noise(n, random_state):
-        return rng.normal(size=(n, 8))
-
-    options = {"n_trials": 10, "n_negatives": 200_000, "recalibrate": False, "random_state": 0}
-    run = partial(detection_curve, EnergyDetector(0.01), noise, offset, 0, **options)
-    with parallel_config("loky"):
-        run(n_jobs=2)
-    # Other processes would have drawn from copies of the generator, and left this one behind.
-    n_drawn = np.flatnonzero(np.random.default_rng(0).normal(size=2_000_000) == rng.normal())
-    assert n_drawn > 8 * 200_000
-
-
 def test_a_million_trials_take_the_memory_of_a_few_blocks(capsys):
     tracemalloc.start()
     options = {"pfa": 1e-3, "n_trials": 10**6, "n_negatives": 10**6, "random_state": 0}

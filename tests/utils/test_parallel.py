@@ -6,7 +6,7 @@ import pytest
 from sklearn import config_context, get_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skradar._utils import parallel, workers
+from skradar._utils import parallel
 from skradar._utils.parallel import gather, map_rows, run_step, run_tasks
 
 
@@ -26,9 +26,9 @@ def test_every_back_end_runs_a_closure_in_order(backend, monkeypatch):
 
 
 def test_light_work_starts_no_worker_and_heavy_work_does(monkeypatch):
-    monkeypatch.setattr(workers, "MIN_THREAD_SECONDS", np.inf)
+    monkeypatch.setattr(parallel, "MIN_PARALLEL_SECONDS", np.inf)
     here = threading.get_ident()
-    monkeypatch.setattr(workers, "_TRIAL_SECONDS", 60)
+    monkeypatch.setattr(parallel, "_TRIAL_SECONDS", 60)
     _, *after_the_trial = run_tasks(threading.get_ident, [()] * 4, 4, n_jobs=2)
     assert set(after_the_trial) == {here}
     assert here not in set(run_tasks(threading.get_ident, [()] * 4, 4, n_jobs=2, is_heavy=True))

@@ -229,7 +229,9 @@ def _walk_blocks(
         return X[start : block.stop + reach], own, block.start
 
     find = partial(_find, finder)
-    return run_tasks(find, map(task, blocks), len(blocks), n_jobs=n_jobs, progress=progress)
+    return run_tasks(
+        find, map(task, blocks), len(blocks), n_jobs=n_jobs, progress=progress, is_portable=True
+    )
 
 
 def _walk_stream(

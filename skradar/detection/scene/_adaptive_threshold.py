@@ -69,7 +69,9 @@ def _score_blocks(
 ) -> Iterator[Array]:
     blocks = block_slices(len(stack), rows_per_block(stack[0].size, 2 * BLOCK_VALUES))
     tasks = ((stack[block],) for block in blocks)
-    return run_tasks(scorer.scores, tasks, len(blocks), n_jobs=n_jobs, progress=progress)
+    return run_tasks(
+        scorer.scores, tasks, len(blocks), n_jobs=n_jobs, progress=progress, is_portable=True
+    )
 
 
 class AdaptiveThreshold(MetaEstimatorMixin, BaseDetector):

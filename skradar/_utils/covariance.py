@@ -29,6 +29,10 @@ class Covariance(NamedTuple):
     rank: Array  # (n_dwells, 1, 1): how many axes stand over the noise
     noise: Array  # (n_dwells, 1, 1): the energy of an axis that holds noise alone
 
+    def of(self, dwells: Array | slice) -> "Covariance":
+        """Return those of some dwells."""
+        return Covariance(*(field[dwells] for field in self))
+
     def added(self, loading: float) -> Array:
         """Return what ``loading`` times the noise adds to every energy, which is never zero."""
         return np.maximum(loading * self.noise, 100 * _ROUNDING)
@@ -89,10 +93,12 @@ def energy_of(rows: Array) -> Array:
 
 
 def _rows_of(stack: Array, kept: Array | None) -> Iterator[Array]:
-    """Yield blocks of cells in double precision, with zeros for those that are not ``kept``."""
+    """Yield blocks of cells in double precision, each times its value in ``kept``."""
     for block in cell_blocks(stack, minimum=4 * stack.shape[2]):
-        rows, is_whole = stack[:, block], kept is None or kept[:, block].all()
-        yield as_double(rows) if is_whole else scaled(rows, 1.0 * kept[:, block, None])
+        if kept is None or np.all(kept[:, block] == 1):
+            yield as_double(stack[:, block])
+        else:
+            yield scaled(stack[:, block], 1.0 * kept[:, block, None])
 
 
 def _scatter_of(stack: Array, kept: Array | None) -> Array:
@@ -123,6 +129,10 @@ def _by_scatter(stack: Array, kept: Array | None) -> tuple[Array, Array]:
         size = np.abs(scatter).max(axis=(1, 2))
     is_tame = (size > 1e-200) & (size < 1e200)
     values, axes = np.zeros(scatter.shape[:2]), np.empty_like(scatter)
+    # A corner shows most hopeless matrices for a small part of the cost.
+    corner = slice(stack.shape[2] // 4 + 1)
+    inner = np.linalg.eigvalsh(scatter[:, corner, corner][is_tame])
+    is_tame[is_tame] = inner[:, 0] > inner[:, -1] / _MAX_SPREAD
     energies, vectors = np.linalg.eigh(scatter[is_tame])
     values[is_tame], axes[is_tame] = np.sqrt(np.abs(energies[:, ::-1])), vectors[..., ::-1]
     again = values[:, -1] <= values[:, 0] / np.sqrt(_MAX_SPREAD)
@@ -135,7 +145,8 @@ def _by_scatter(stack: Array, kept: Array | None) -> tuple[Array, Array]:
 def decompose(stack: Array, kept: Array | None = None, *floor: Array) -> Covariance:
     """Decompose the rows of each dwell, or those that ``kept`` (n_dwells, n_cells) marks.
 
-    ``floor`` is the noise's amplitude and redundancy, as `Covariance.over_noise` takes them.
+    Without ``floor``, ``kept`` may hold a gain for each cell. ``floor`` is the noise's amplitude
+    and redundancy, as `Covariance.over_noise` takes them.
     """
     values, axes = (_by_scatter if stack.shape[1] > stack.shape[2] else _by_rows)(stack, kept)
     scale = np.where(values[:, None, :1] > 0, values[:, None, :1], 1.0)

@@ -17,7 +17,7 @@ Kernel = Callable[[Array], Array]
 
 def cell_blocks(stack: Array, width: int = 1, minimum: int = 1) -> list[slice]:
     """Cut a stack's cells into blocks that fit the cache, at ``width`` numbers for each cell."""
-    size = rows_per_block(len(stack) * max(width, stack.shape[-1]), BLOCK_VALUES)
+    size = rows_per_block(len(stack) * max(width, stack.shape[-1]), 4 * BLOCK_VALUES)
     return block_slices(stack.shape[1], max(minimum, size))
 
 

@@ -21,7 +21,7 @@ _MIN_REDUNDANCY = 1.3
 _MIN_CONTRAST = 20.0
 # A peak over the mean of those others, which Gaussian cells reach once in 1e8.
 _PEAK = 40.0
-_MAX_RESOLUTION_CELLS = 20
+_MAX_RESOLUTION_CELLS, _SHORT_RUN = 20, 11
 
 
 class Mover(NamedTuple):
@@ -113,14 +113,17 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
             power = power_of(amplitudes)
             signature = _signature(amplitudes, rows, redundancy)
             excess = power / (_PEAK * max(quiet, 0.5 / power_of(signature).sum()))
+            power /= gain[dwell, live, 0] ** 2
             height = power / (maximum_filter1d(power, 2 * int(redundancy) + 1) + 1e-300)
             # Sidelobes stay suppressed.
             cells = np.flatnonzero((excess > 1) & (height > 0.1))
             if not len(cells):
                 continue
-            # So do the skirts of separate peaks in a filter's output, lest they mask each other.
-            is_top = height[cells] > 1 / 3
-            if is_top.sum() < 0.6 * (np.ptp(cells) + 1):
-                is_top = height[cells] > 0.999
+            # So do the skirts of a long convoy's peaks, lest a CFAR take their run for clutter.
+            # Where those crowd, each one's sidelobes move the next one's top by a cell.
+            is_top = height > 0.999
+            is_crowded = is_top[cells].sum() * 3 * redundancy > np.ptp(cells) and 3 < redundancy < 5
+            is_top = maximum_filter1d(is_top, 3 if is_crowded else 1)[cells]
+            is_top |= np.ptp(cells) < _SHORT_RUN * redundancy
             echoes = np.outer(amplitudes[cells] * is_top, signature)
             yield Mover(int(dwell), live[cells], echoes / to_noise[cells], excess[cells])

@@ -1,8 +1,9 @@
 """What a dwell's covariance is learnt from: its cells at one level, less those with targets."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import find_objects, label, maximum_filter1d, uniform_filter1d
 from scipy.special import gammainccinv, polygamma
 
 from skradar._utils.arrays import power_of, spread_evenly
@@ -28,6 +29,10 @@ _OVER_CLUTTER = 30.0
 _NEIGHBOURS = np.arange(6, 30, 2)
 # No echo falls faster than this power of range.
 _STEEPEST = 4
+# The level and the axes are refined in turn, at most this often.
+_ROUNDS = 3
+# The most independent cells that a target of several signatures fills.
+_TARGET_CELLS = 12
 # Enough cells to measure a quantile.
 _MAX_CELLS = 2048
 
@@ -41,6 +46,12 @@ class Training(NamedTuple):
     covariance: Covariance  # of the kept, levelled cells
     noise: Array  # (n_dwells, 1, 1): the amplitude of levelled noise
     redundancy: Array  # (n_dwells, 1): adjacent cells that are worth one independent cell
+
+    def of(self, dwells: Array) -> "Training":
+        """Return that of some dwells."""
+        levelled, gain, kept, covariance, noise, redundancy = self
+        per_cell = levelled[dwells], gain[dwells], kept[dwells]
+        return Training(*per_cell, covariance.of(dwells), noise[dwells], redundancy[dwells])
 
 
 def looks_of(stack: Array, n_axes: Array | int) -> Array:
@@ -92,6 +103,25 @@ def _near_clutter(stack: Array, live: Array, is_odd: Array, scale: Array) -> Arr
     return is_clutter
 
 
+def _patches(stack: Array, whitening: Array, is_odd: Array, redundancy: Array) -> Array:
+    """Say which odd cells form a patch of clutter, such as a shower, which is longer than a target.
+
+    Its cells are more alike than spikes of white noise, and less so than a convoy's.
+    """
+    is_clutter = np.zeros_like(is_odd)
+    lengths = np.round(_TARGET_CELLS * redundancy[:, 0]).astype(int)
+    for dwell in np.flatnonzero(is_odd.sum(axis=1) > lengths):
+        window = 2 * lengths[dwell] + 1
+        is_dense = uniform_filter1d(1.0 * is_odd[dwell], window, mode="constant") > 0.5
+        for (run,) in find_objects(label(maximum_filter1d(is_dense, window))[0]):
+            rows = stack[dwell, run][is_odd[dwell, run]]
+            rows = rows[spread_evenly(len(rows), 32)] @ whitening[dwell]
+            rows /= np.sqrt(energy_of(rows))[:, None] + 1e-300
+            likeness = np.median(power_of(rows @ rows.conj().T))
+            is_clutter[dwell, run] = 2.5 / rows.shape[1] < likeness < 0.9
+    return is_clutter & is_odd
+
+
 def peak_ratios(
     stack: Array, basis: Array, live: Array, *, moving: bool = True
 ) -> tuple[Array, Array]:
@@ -136,23 +166,33 @@ def residual_share(leverage: Array, kept: Array, redundancy: Array) -> Array:
 
 
 def noise_power(
-    stack: Array, covariance: Covariance, rank: Array, kept: Array, redundancy: Array
+    stack: Array, gain: Array, covariance: Covariance, rank: Array, kept: Array, redundancy: Array
 ) -> tuple[Array, Array]:
-    """Return the kept cells' power off the first ``rank`` axes, and its number of looks."""
+    """Return the kept cells' power off the first ``rank`` axes, and its number of looks.
+
+    The covariance is that of the cells times ``gain`` (n_dwells, n_cells).
+    """
     power, leverage = power_off_axes(stack, covariance, rank)
-    # A cell that has an axis of its own shows no noise.
-    power *= (kept & (leverage < 0.9)) / residual_share(leverage, kept, redundancy)
+    leverage *= gain**2
+    # A cell that has an axis of its own shows no noise. The first cells may stand out only because
+    # the level falls steeply there, which they alone can show.
+    counted = np.where(kept, leverage < 0.9, np.cumsum(power > 0, axis=1) <= 6)
+    power *= counted / residual_share(leverage, kept, redundancy)
     return power, looks_of(stack, stack.shape[2] - rank[..., 0])
 
 
+def _index(chosen: Array) -> Array | slice:
+    """Return an index of the ``chosen`` dwells, which copies nothing if they are all."""
+    return slice(None) if chosen.all() else chosen
+
+
 def _refit(
-    covariance: Covariance, changed: Array, stack: Array, kept: Array | None, *noise: Array
+    covariance: Covariance, changed: Any, stack: Array, kept: Array, *floor: Array
 ) -> None:
     """Decompose the ``changed`` dwells again, in place."""
     if changed.any():
-        dwells = slice(None) if changed.all() else changed
-        kept = None if kept is None else kept[dwells]
-        again = decompose(stack[dwells], kept, *(values[dwells] for values in noise))
+        dwells = _index(changed)
+        again = decompose(stack[dwells], kept[dwells], *(values[dwells] for values in floor))
         for field, values in zip(covariance, again, strict=True):
             field[dwells] = values
 
@@ -165,33 +205,44 @@ def _log_volume(covariance: Covariance) -> Array:
     return np.log(loaded).sum(axis=1) + 2 * n_columns * np.log(covariance.scale[:, 0, 0])
 
 
-def _level(stack: Array, live: Array, redundancy: Array) -> tuple[Array, Array, Covariance]:
-    """Return the stack with its noise at one level, the gain for that, and its covariance."""
-    covariance, gain = decompose(stack), np.ones((*live.shape, 1))
-    n_live, n_columns = live.sum(axis=1, keepdims=True), stack.shape[2]
-    weak = np.minimum(n_columns // 2, n_live // (4 * redundancy)).astype(int)[..., None]
+def _level(stack: Array, live: Array, redundancy: Array) -> tuple[Array, Covariance]:
+    """Return the gain that brings the noise to one level, and the covariance after it."""
+    covariance, gain, n_columns = decompose(stack), np.ones(live.shape), stack.shape[2]
+    n_live = live.sum(axis=1, keepdims=True)
+    # Clutter may fill most axes, but few cells that fix many axes leave no noise to see.
+    n_free = n_live / redundancy
+    strong = np.clip(n_free / 16, np.minimum(n_columns // 2, n_free / 4), 3 * n_columns // 4)
+    strong = strong.astype(int)[..., None]
 
-    def log_level(rows: Array, rank: Array) -> Array:
-        measured = noise_power(rows, covariance, rank, live, redundancy)
-        return fit_profile(*measured, redundancy).log_level
+    def fitted_gain(chosen: Array, rank: Array) -> Array:
+        """Measure the gain of some dwells off their first ``rank`` axes."""
+        some = _index(chosen)
+        inputs = stack[some], gain[some], covariance.of(some), rank[some], live[some]
+        power, looks = noise_power(*inputs, redundancy[some])
+        return np.exp(-fit_profile(power, looks, redundancy[some]).log_level / 2)
 
-    first = log_level(stack, weak)
-    uneven = np.asarray(first.any(axis=1))
-    if not uneven.any():
-        return stack, gain, covariance
+    first = fitted_gain(np.ones(len(stack), bool), strong)
+    if not (is_open := np.any(first != 1, axis=1)).any():
+        return gain, covariance
     # The strongest cells set the first axes, and so hide a part of their level. Whole powers show
-    # it all, but follow the clutter: take the level that makes the dwell likelier.
-    levels = np.array([first, log_level(stack, 0 * weak) * uneven[:, None]])
-    tried = [decompose(scaled(stack, np.exp(-level / 2)[..., None])) for level in levels]
-    costs = n_columns * (levels * live).sum(axis=2) / np.maximum(n_live[:, 0], 1)
-    best = np.argmin(costs + [_log_volume(one) for one in tried], axis=0), np.arange(len(stack))
-    covariance = Covariance(*(np.array(fields)[best] for fields in zip(*tried, strict=True)))
-    gain = np.exp(-levels[best] / 2)[..., None]
-    rest = log_level(scaled(stack, gain), weak) * uneven[:, None]
-    gain *= np.exp(-rest / 2)[..., None]
-    levelled = scaled(stack, gain)
-    _refit(covariance, np.asarray(rest.any(axis=1)), levelled, None)
-    return levelled, gain, covariance
+    # it all, but follow the clutter: start from the level that makes the dwell likelier.
+    dwells = _index(is_open)
+    gains = np.array([first[dwells], fitted_gain(is_open, 0 * strong)])
+    tried = [decompose(stack[dwells], one) for one in gains]
+    costs = -2 * n_columns * (np.log(gains) * live[dwells]).sum(axis=2) / n_live[dwells, 0]
+    best = np.argmin(costs + [_log_volume(one) for one in tried], axis=0), np.arange(is_open.sum())
+    for field, choices in zip((gain, *covariance), (gains, *zip(*tried, strict=True)), strict=True):
+        field[dwells] = np.array(choices)[best]
+    # The nearer the level is to the noise's, the better the weak axes show that.
+    for _ in range(_ROUNDS):
+        again = fitted_gain(is_open, strong)
+        is_moved = np.ptp(np.log(again / gain[is_open]), axis=1) > 0.5
+        is_open[is_open.copy()] = is_moved
+        if not is_open.any():
+            break
+        gain[is_open] = again[is_moved]
+        _refit(covariance, is_open, stack, gain)
+    return gain, covariance
 
 
 def _distances(stack: Array, covariance: Covariance, live: Array) -> Array:
@@ -221,7 +272,9 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
     else:
         repeats = np.full((len(stack), 1), redundancy or 1.0)
     if protect_targets:
-        stack, gain, covariance = _level(stack, live, repeats)
+        gain, covariance = _level(stack, live, repeats)
+        gain = gain[..., None]
+        stack = stack if np.all(gain == 1) else scaled(stack, gain)
     else:
         gain, covariance = np.ones((*live.shape, 1)), decompose(stack)
     noise = noise_amplitude(stack, live)
@@ -238,6 +291,9 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
     kept |= _near_clutter(stack, live, live & ~kept, covariance.scale)
     changed = np.any(kept != live, axis=1)
     _refit(covariance, changed, stack, kept, *floor)
+    patches = _patches(stack, covariance.whitening(1.0), live & ~kept, repeats)
+    kept |= patches
+    _refit(covariance, patches.any(axis=1), stack, kept, *floor)
     if np.any(changed & (covariance.rank[:, 0, 0] > 0)):
         # A cell that is merely strong in clutter must train too, or its clutter would leak. Its
         # power off the clutter's axes is no more than their error, or weaker clutter, explains.

@@ -4,19 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import median_filter, minimum_filter
 
 from skradar._utils.arrays import frames_of, in_precision_of, power_of, spread_evenly
 from skradar._utils.covariance import Covariance, check_size, decompose, energy_of, scaled
-from skradar._utils.dwells import live_cells
 from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
 from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.sample_kind import check_amplitudes
 from skradar._utils.steering import Bank
-from skradar._utils.training import Training, clutter_level, peak_ratios, train, upper_level
+from skradar._utils.training import Training, train
 from skradar._utils.validation import Array, check_integer, check_option, check_real
+from skradar.processing._leakage import divide_leaks
 
 
 def _probes(
@@ -43,52 +42,6 @@ def _counts(kept: Array, n_guard: int, is_shared: bool) -> Array:
     """Return the cells in each cell's scatter, or in the whole dwell's, (n_dwells, n_cells, 1)."""
     counts = kept.sum(axis=1, keepdims=True) if is_shared else count_training(kept, n_guard)
     return np.broadcast_to(np.maximum(counts, 1), kept.shape)[..., None]
-
-
-def _fit_powers(power: Array, level: Array) -> tuple[Array, Array]:
-    """Fit each column of exponential powers as a floor plus a slope times ``level`` (n, 1)."""
-    floor = slope = power.mean(axis=0) / 2
-    for _ in range(4):
-        weights = (floor + slope * level) ** -2
-        weights /= weights.sum(axis=0)
-        centre, mean = (weights * level).sum(axis=0), (weights * power).sum(axis=0)
-        spread = (weights * (level - centre) ** 2).sum(axis=0)
-        slope = (weights * (level - centre) * power).sum(axis=0) / (spread + 1e-30)
-        slope = np.clip(slope, 0, 0.999 * mean / centre)
-        floor = mean - slope * centre
-    return floor, slope
-
-
-def _flatten(output: Array, training: Training, n_guard: int) -> Array:
-    """Divide out, in place, the share of each filter's power that follows the clutter's level.
-
-    Filters in the notch pass clutter, and no CFAR could follow it where it starts abruptly.
-    """
-    levels, is_changing, _ = clutter_level(training)
-    if not is_changing.any():
-        return output
-    rows, gain, kept, covariance, *_ = training
-    axes = covariance.leading_axes(covariance.rank)
-    whitening = covariance.whitening(0)[..., : axes.shape[2]] * axes.any(axis=1, keepdims=True)
-    blocks = leave_out(rows, whitening, kept, n_guard, whitening[:, :0])
-    distances = np.concatenate([forms.distance for _, forms in blocks], axis=1)
-    peaks = peak_ratios(rows, axes / covariance.scale, live_cells(rows), moving=False)[1]
-    is_peak = peaks.any(axis=2)
-    errors = 1 + distances * ~is_peak
-    # The level cannot follow a cusp, as at the altitude return. A cell and its neighbours can, but
-    # they would follow a target too, so they count only beside far weaker cells or an end.
-    own = median_filter(distances * ~is_peak, (1, 3), mode="nearest")
-    is_onset = 30 * minimum_filter(own + is_peak, (1, 25), mode="constant") < levels
-    levels = np.maximum(levels, is_onset * np.maximum(own / 1.5, distances * ~is_peak))
-    # A target's sidelobes may be what made the level high around it.
-    levels = np.where(is_peak, upper_level(levels[..., None], kept)[..., 0], levels)
-    levels /= errors
-    for dwell in np.flatnonzero(is_changing):
-        used, level = kept[dwell], levels[dwell, :, None] / levels[dwell].mean()
-        power = power_of(output[dwell, used] * gain[dwell, used]) + 1e-60
-        floor, slope = _fit_powers(power, level[used])
-        output[dwell] /= np.sqrt(floor + slope * level)
-    return output
 
 
 def _restore(
@@ -130,6 +83,7 @@ def smi(
     counts = _counts(kept, n_guard, protect_targets) / gain**2
     whole = np.vecdot(probes, probes).real[:, None] + unseen
     output = np.empty((*kept.shape, len(energies)), in_precision_of(probes[:0], stack).dtype)
+    errors = np.ones(output.shape, output.real.dtype)
     for block, forms in leave_out(levelled, covariance.whitening(loading), kept, n_guard, probes):
         filtered = forms.filtered
         if is_wide:
@@ -137,15 +91,18 @@ def smi(
             rows = levelled[:, block] / covariance.scale
             filtered += match(rows - rows @ axes @ axes.conj().mT) / covariance.added(loading)
         own = forms.gain + unseen
-        variance = own
         if protect_targets:
             # The error of a cell's weights leaks what it has outside the filter's direction.
             outside = np.maximum(forms.distance[..., None] - power_of(filtered) / own, 0)
-            variance = own**2 / whole * (1 + outside * kept[:, block, None])
-        output[:, block] = filtered * (factor * np.sqrt(counts[:, block] / variance))
+            errors[:, block] += outside * kept[:, block, None]
+            # A cell's own gain falls where its neighbours are strong, and would lower their CFAR
+            # threshold. So the filter is distortionless, with one scale for the whole dwell.
+            own *= own / whole
+        output[:, block] = filtered * (factor * np.sqrt(counts[:, block] / own))
     if not protect_targets:
         return output
-    return _restore(_flatten(output, training, n_guard), stack, training, match, energies)
+    output = divide_leaks(output, errors, training, n_guard)
+    return _restore(output, stack, training, match, energies)
 
 
 def _with_all_axes(covariance: Covariance) -> Covariance:
@@ -218,9 +175,9 @@ def adpca(
         cells = spread_evenly(n_cells, 64)
         usual = median_of(power_of(output[:, cells]) / own[:, cells] ** 2, kept[:, cells, None])
         outside = (kept * distance * (1 - 1 / width))[..., None]
-        own *= training.gain * np.sqrt(1 + outside / np.clip(usual / np.log(2), 1e-3, 1))
-        output *= 1 / own
-        output = _flatten(output, training, n_guard)
+        output *= 1 / (own * training.gain)
+        errors = 1 + outside / np.clip(usual / np.log(2), 1e-3, 1)
+        output = divide_leaks(output, errors, training, n_guard)
         output = _restore(output, stack, training, bank.matcher(), bank.energies)
     return in_precision_of(output, stack)
 

@@ -86,11 +86,12 @@ def make_homogeneous(
         n_dropped = (rank + 1) * (is_changing | is_spiky)[:, None, None]
         n_dropped = np.clip(is_used.sum(axis=2, keepdims=True) - min_rank, 0, n_dropped)
         # With targets and clutter known, every other axis can measure the level.
-        power, looks = noise_power(levelled, covariance, np.maximum(rank, n_dropped), kept, repeats)
-        log_level, doubt = fit_profile(power / gain[..., 0] ** 2, looks, repeats)
-        gain = np.exp(-log_level / 2)[..., None]
+        n_strong = np.maximum(rank, n_dropped)
+        power, looks = noise_power(stack, gain[..., 0], covariance, n_strong, kept, repeats)
+        profile = fit_profile(power, looks, repeats)
+        gain = np.exp(-profile.log_level / 2)[..., None]
         # A cell has a say in its own level, which offsets the level's error but for rare alarms.
-        margin = np.exp(1.5 * max(-ndtri(pfa) - 2.5, 0.0) * doubt)
+        margin = np.exp(1.5 * max(-ndtri(pfa) - 2.5, 0.0) * profile.doubt)
         if n_dropped.any():
             # Still weaker axes leak into the few cells where steep clutter is strongest.
             usual = rank[..., 0] / np.maximum(kept.sum(axis=1, keepdims=True), 1)

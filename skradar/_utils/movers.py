@@ -120,10 +120,8 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
             if not len(cells):
                 continue
             # So do the skirts of a long convoy's peaks, lest a CFAR take their run for clutter.
-            # Where those crowd, each one's sidelobes move the next one's top by a cell.
-            is_top = height > 0.999
-            is_crowded = is_top[cells].sum() * 3 * redundancy > np.ptp(cells) and 3 < redundancy < 5
-            is_top = maximum_filter1d(is_top, 3 if is_crowded else 1)[cells]
+            # Each one's sidelobes can move the next one's top by a cell.
+            is_top = maximum_filter1d(height > 0.999, 3 if redundancy > 3 else 1)[cells]
             is_top |= np.ptp(cells) < _SHORT_RUN * redundancy
             echoes = np.outer(amplitudes[cells] * is_top, signature)
             yield Mover(int(dwell), live[cells], echoes / to_noise[cells], excess[cells])

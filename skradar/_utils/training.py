@@ -186,9 +186,7 @@ def _index(chosen: Array) -> Array | slice:
     return slice(None) if chosen.all() else chosen
 
 
-def _refit(
-    covariance: Covariance, changed: Any, stack: Array, kept: Array, *floor: Array
-) -> None:
+def _refit(covariance: Covariance, changed: Any, stack: Array, kept: Array, *floor: Array) -> None:
     """Decompose the ``changed`` dwells again, in place."""
     if changed.any():
         dwells = _index(changed)

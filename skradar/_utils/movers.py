@@ -21,7 +21,7 @@ _MIN_REDUNDANCY = 1.3
 _MIN_CONTRAST = 20.0
 # A peak over the mean of those others, which Gaussian cells reach once in 1e8.
 _PEAK = 40.0
-_MAX_RESOLUTION_CELLS, _SHORT_RUN = 20, 11
+_MAX_RESOLUTION_CELLS = 20
 
 
 class Mover(NamedTuple):
@@ -29,7 +29,7 @@ class Mover(NamedTuple):
 
     dwell: int
     cells: Array
-    echoes: Array  # (len(cells), n_columns): its part of those cells, or zero off a peak's top
+    echoes: Array  # (len(cells), n_columns): its part of those cells
     excess: Array  # each cell's power over the least that makes a peak
 
 
@@ -119,9 +119,5 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
             cells = np.flatnonzero((excess > 1) & (height > 0.1))
             if not len(cells):
                 continue
-            # So do the skirts of a long convoy's peaks, lest a CFAR take their run for clutter.
-            # Each one's sidelobes can move the next one's top by a cell.
-            is_top = maximum_filter1d(height > 0.999, 3 if redundancy > 3 else 1)[cells]
-            is_top |= np.ptp(cells) < _SHORT_RUN * redundancy
-            echoes = np.outer(amplitudes[cells] * is_top, signature)
+            echoes = np.outer(amplitudes[cells], signature)
             yield Mover(int(dwell), live[cells], echoes / to_noise[cells], excess[cells])

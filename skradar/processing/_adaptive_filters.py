@@ -44,15 +44,19 @@ def _counts(kept: Array, n_guard: int, is_shared: bool) -> Array:
     return np.broadcast_to(np.maximum(counts, 1), kept.shape)[..., None]
 
 
-def _restore(
+def _protect(
     output: Array,
+    errors: Array,
     stack: Array,
     training: Training,
+    n_guard: int,
     match: Callable[[Array], Array],
     energies: Array,
 ) -> Array:
-    """Give back, in place, the peaks of targets that the filters nulled as clutter."""
-    for dwell, cells, echoes, _ in find_movers(stack, training):
+    """Divide out the clutter's leaks, and give back the targets nulled as clutter, in place."""
+    movers = list(find_movers(stack, training))
+    output = divide_leaks(output, errors, training, n_guard, [mover.dwell for mover in movers])
+    for dwell, cells, echoes, _ in movers:
         plain = match(echoes[None] / training.noise[dwell])[0] / np.sqrt(energies)
         adapted = output[dwell, cells]
         output[dwell, cells] = np.where(np.abs(plain) > 2 * np.abs(adapted), plain, adapted)
@@ -101,8 +105,7 @@ def smi(
         output[:, block] = filtered * (factor * np.sqrt(counts[:, block] / own))
     if not protect_targets:
         return output
-    output = divide_leaks(output, errors, training, n_guard)
-    return _restore(output, stack, training, match, energies)
+    return _protect(output, errors, stack, training, n_guard, match, energies)
 
 
 def _with_all_axes(covariance: Covariance) -> Covariance:
@@ -177,8 +180,7 @@ def adpca(
         outside = (kept * distance * (1 - 1 / width))[..., None]
         output *= 1 / (own * training.gain)
         errors = 1 + outside / np.clip(usual / np.log(2), 1e-3, 1)
-        output = divide_leaks(output, errors, training, n_guard)
-        output = _restore(output, stack, training, bank.matcher(), bank.energies)
+        output = _protect(output, errors, stack, training, n_guard, bank.matcher(), bank.energies)
     return in_precision_of(output, stack)
 
 

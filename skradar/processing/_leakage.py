@@ -51,16 +51,19 @@ def _is_onset(own: Array, levels: Array) -> Array:
     return (30 * weakest < levels) & (levels > np.median(levels, axis=1, keepdims=True))
 
 
-def divide_leaks(output: Array, errors: Array, training: Training, n_guard: int) -> Array:
+def divide_leaks(
+    output: Array, errors: Array, training: Training, n_guard: int, spared: list[int]
+) -> Array:
     """Divide each filter's output, in place, by what its cell's own clutter adds to its spread.
 
     The error of the weights multiplies the power by ``errors``. Where clutter is spiky or changes
     with range, a filter beside the notch also leaks in proportion to the cell's clutter, which a
     target there hardly adds to. Inside the notch it would, so there only the mean level counts.
+    The ``spared`` dwells hold a convoy, whose peaks would pass for that level.
     """
     output *= errors**-0.5
     levels, is_changing, is_spiky = clutter_level(training)
-    dwells = np.flatnonzero(is_changing | is_spiky)
+    dwells = np.setdiff1d(np.flatnonzero(is_changing | is_spiky), spared)
     if not len(dwells):
         return output
     training, levels, is_changing = training.of(dwells), levels[dwells], is_changing[dwells, None]

@@ -48,8 +48,7 @@ def remove_subspace(stack: Array, rank: int | None, protect_targets: bool) -> Ar
             output[dwell, cell] += basis[dwell].conj() @ weights[dwell, cell]
         for mover in find_movers(stack, training):
             place, echoes, axes = (mover.dwell, mover.cells), mover.echoes, basis[mover.dwell]
-            lost = (echoes - output[place]) * echoes.any(axis=1, keepdims=True)
-            output[place] += lost @ axes @ axes.conj().T
+            output[place] += (echoes - output[place]) @ axes @ axes.conj().T
     return output
 
 

@@ -141,26 +141,26 @@ def comparison(n):
 
 
 # Each row has a title, a size, and the function of a size that returns `run(n_jobs)`. The sizes
-# take about two seconds on one worker, or fill 2 GB.
+# take two to four seconds on one worker, or fill 2 GB.
 LARGE = [
     mixture(200, 60_000),
     mixture(30, 6_000_000),
     ("`coskewness`, {} x 96", 250_000, lambda n: called(sr.coskewness, gamma_mixture(n, 96))),
     ('`tensor_eigenpairs`, "ppsa", L = {}', 170, partial(eigenpairs, "ppsa")),
     ('`tensor_eigenpairs`, "all", L = {}', 11, partial(eigenpairs, "all")),
-    applied(sr.PPSA(), "dwells", 5000),
+    applied(sr.PPSA(), "dwells", 4000),
     applied(sr.PSA(2, random_state=0), "dwells", 5000),
     applied(sr.NPSA(2, random_state=0), "dwells", 5000),
     applied(sr.MPSA(2, random_state=0), "dwells", 5000),
     applied(sr.PKA(2, random_state=0), "dwells", 5000),
-    ("`PerDwell(FastICA())`, {} dwells", 800, per_dwell),
+    ("`PerDwell(FastICA())`, {} dwells", 1500, per_dwell),
     applied(sr.SubspaceClutterFilter(), "dwells", 2000),
     applied(sr.SMI(), "dwells", 1300),
-    applied(sr.ADPCA(), "dwells", 600),
+    applied(sr.ADPCA(), "dwells", 1300),
     applied(sr.MahalanobisDetector(), "dwells", 1300),
     applied(sr.AdaptiveMatchedDetector(), "dwells", 800),
-    applied(sr.MatrixCFARDetector(), "dwells", 600),
-    ("`AdaptiveThreshold.predict`, {} dwells of 14 x 512", 300, scene),
+    applied(sr.MatrixCFARDetector(), "dwells", 800),
+    ("`AdaptiveThreshold.predict`, {} dwells of 14 x 512", 450, scene),
     ("`list_detections` of the PPSA chain, {} dwells", 1500, table),
     applied(sr.EnergyDetector(0.1), "rows", 60_000),
     applied(sr.SteadinessDetector(0.1), "rows", 60_000),
@@ -173,7 +173,7 @@ LARGE = [
     applied(sr.SeaClutterFeatures(), "rows", 30_000),
     applied(sr.DopplerPriorClassifier(), "rows", 50_000),
     applied(sr.DopplerProfileClassifier(), "rows", 7000),
-    applied(sr.FusionDetector(pfa=0.1, cv=2), "rows", 800),
+    applied(sr.FusionDetector(pfa=0.1, cv=2), "rows", 1200),
     (
         "`FusionDetector.fit`, {} rows of 512 pulses",
         1000,
@@ -187,7 +187,7 @@ LARGE = [
     ("`FalseAlarmControl(SVC()).fit`, {} rows", 5000, control),
     ("`PipelineSearchCV`, 4 candidates, 3 folds, {} rows", 200, search),
     ("`detection_curve`, {} trials", 18_000, curve),
-    ("`compare_detectors`, {} rows", 2400, comparison),
+    ("`compare_detectors`, {} rows", 3600, comparison),
     (
         "`cross_val_decisions`, 6 folds, {} rows",
         4000,

@@ -10,6 +10,7 @@ from scipy.special import gammainccinv
 
 from skradar._utils.arrays import power_of
 from skradar._utils.correlation import measure_correlation
+from skradar._utils.offset import without_offsets
 from skradar._utils.row_blocks import WhitenedRows, rows_in_block
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening, fit_whitening
@@ -62,6 +63,7 @@ class Background:
     ----------
     weights : ndarray of shape (n_dwells, n_cells)
         What levels the cells' powers. Blanked cells have none.
+    mean : ndarray of shape (n_dwells, n_pulses, 1)
     shaper : ndarray of shape (n_dwells, rank, rank)
         From whitened coordinates to the background's own axes, in which ``rows`` holds the cells.
     is_floor : ndarray of bool, shape (n_dwells, rank)
@@ -222,12 +224,11 @@ class Background:
         variances = np.vecdot(axes.mT, axes.mT).real
         self.is_floor, floor = find_floor(variances, self.n_independent)
         self.is_reference = self.is_floor | (np.arange(self.rank) >= self.rank * 3 // 4)
-        self._gains = variances / floor
+        self._gains, self.mean = variances / floor, mean
         if (loud := ~self.is_floor.all(axis=0)).any():
-            gains = np.minimum(self._gains[:, loud], 1 / self._usual_power(matrix[:, loud]))
-            self._gains[:, loud] = np.where(
-                self.is_floor[:, loud], self._gains[:, loud], np.maximum(gains, 1)
-            )
+            over, outputs = self._gains[:, loud], self._centred_outputs(loud)
+            gains = np.maximum(np.minimum(over, 1 / self._usual_power(outputs)), 1)
+            self._gains[:, loud] = np.where(self.is_floor[:, loud], over, gains)
         self._loudness = variances / floor / self._gains
         self._is_broad = self._loudness > _DISTINCT
         self.shaper = np.sqrt(self._gains)[..., None] * np.eye(self.rank, dtype=matrix.dtype)
@@ -236,15 +237,35 @@ class Background:
             is_white &= power_of(matrix * unit).sum(axis=(1, 2)) * floor[:, 0] < 9 * self.rank
             self.shaper[is_white] = (axes / np.sqrt(floor[..., None]))[is_white]
         self.rows = WhitenedRows(
-            self.batch, mean, self.shaper @ matrix, single=False, reused=True, n_jobs=self._n_jobs
+            self.batch,
+            self.mean,
+            self.shaper @ matrix,
+            single=False,
+            reused=True,
+            n_jobs=self._n_jobs,
         )
         self._power = power_of(self.rows.first_block())
         self._laws: dict[bytes, Law] = {}
 
-    def _usual_power(self, filters: Array) -> Array:
-        """Return a generous mean of the filters' levelled power, which targets do not raise."""
-        cells = np.s_[:, : rows_in_block(self.batch.shape[2])]
-        outputs = filters @ self.batch[cells].mT - filters @ self.whitening.mean
+    def _centred_outputs(self, loud: Array) -> Array:
+        """Return the first cells along some axes, and keep their strongest out of the mean."""
+        mean, matrix, inverse, _ = self.whitening
+        cells = self.batch[:, : rows_in_block(self.batch.shape[2])]
+        outputs = matrix[:, loud] @ cells.mT - matrix[:, loud] @ mean
+        # Their share of the mean would stand over the floor in all other cells.
+        is_drawn = (4 * self._gains[:, loud] > self.n_live) & (self.n_live == self.batch.shape[1])
+        if is_drawn.any():
+            is_drawn &= np.abs(outputs).mean(axis=2) < 0.5
+        if is_drawn.any():
+            centred = without_offsets(outputs.mT, is_drawn.any(axis=0)).mT
+            offsets = (outputs - centred)[..., :1] * is_drawn[..., None]
+            self.mean = mean + inverse[..., loud] @ offsets
+            outputs -= offsets
+        return outputs
+
+    def _usual_power(self, outputs: Array) -> Array:
+        """Return a generous mean of the outputs' levelled power, which targets do not raise."""
+        cells = np.s_[:, : outputs.shape[2]]
         power = np.sort(power_of(outputs) * self.weights[cells][:, None])
         n_live = self.is_live[cells].sum(axis=1, keepdims=True)
         n_above = np.maximum(_TARGET_SHARE * n_live, _TARGET_STEPS * self.step[:, None])

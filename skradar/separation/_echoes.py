@@ -13,6 +13,8 @@ from skradar.separation._mixtures import Plan, as_filters, reorder
 from skradar.separation._pointing import point_at_cells
 from skradar.separation._sources import find_sources, levelled_rows
 
+_CONVOY_AXES = 3
+
 
 def _unit(directions: Array) -> Array:
     return directions / np.sqrt(np.vecdot(directions, directions).real + 1e-300)[..., None]
@@ -55,6 +57,12 @@ def fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | Non
         # A detector learns a threshold for each output, so clutter must keep its place.
         is_clutter |= is_source & holds_clutter(kinds) & ~significant.all(axis=1, keepdims=True)
         keys[is_clutter] = 1
+    else:
+        # A few axes of clutter may be a convoy and its sidelobes, and go before spare outputs.
+        is_plain = ~significant & ~is_clutter
+        is_few = is_clutter.sum(axis=1, keepdims=True) <= _CONVOY_AXES
+        keys[is_plain & is_few & (is_plain.cumsum(axis=1) > 1)] = 1
+    whitening = whitening._replace(mean=dwells.mean)
     results = as_filters(reorder(found, keys, plan.n_outputs), whitening, plan)
     if (some := dwells.is_changed).any():
         spreads = (batch[some] @ results["components"][some].mT).std(axis=1, keepdims=True)

@@ -18,10 +18,8 @@ from skradar.separation._guard import (
 from skradar.separation._independence import are_heavy_sources
 from skradar.separation._leverage import chance_of
 from skradar.separation._mixtures import as_results, reorder, run_method, whiten_rows
+from skradar.separation._pointing import MAX_CHANCE
 from skradar.separation._solvers import ALGORITHMS, Method
-
-_SEED_CHANCE = 5e-4
-_TARGET_AXES = 3
 
 
 def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
@@ -43,9 +41,8 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
 
     n_floor, is_spiky = dwells.is_floor.sum(axis=1), dwells.is_spiky()
     has_floor = n_floor > max(2, rank / 3)
-    # Among spikes or clutter over a floor, every cell has company. A few axes of clutter may
-    # be strong targets with their sidelobes, though.
-    is_rough = (is_spiky | (holds_clutter(kinds).sum(axis=1) > _TARGET_AXES)) & has_floor
+    # Among spikes or clutter over a floor, every cell has company.
+    is_rough = (is_spiky | holds_clutter(kinds).any(axis=1)) & has_floor
     # A mixture of as many sources as columns has no Gaussian floor.
     may_be_mixed = (is_spiky | (n_floor < rank) & ~has_floor) & (rank > 1)
     may_be_mixed &= is_complex or method.order == 4
@@ -109,12 +106,13 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     counts = np.round(n_rows / 1.2**grades).astype(int)
     is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
     is_searched = (counts > rank + 1) & ~(is_rough & is_probed)
-    if (is_plain := is_probed & has_floor & ~holds_clutter(kinds).any(axis=1)).any():
+    if (is_plain := is_searched & is_probed & has_floor).any():
         # A probe starts from a cell that stands out.
-        is_free = ~holds_clutter(kinds)
-        law, looks = dwells.law_in(is_free), dwells.share * is_free.sum(axis=1)
-        chances = chance_of((law.scale * law.leverage).max(axis=1), looks, law.certainty[:, 0])
-        is_searched &= ~is_plain | (chances < _SEED_CHANCE)
+        law = dwells.law_in(np.ones_like(dwells.is_floor))
+        highest = (law.scale * law.leverage).max(axis=1)
+        is_searched &= ~is_plain | (
+            chance_of(highest, dwells.share * rank, law.certainty[:, 0]) < MAX_CHANCE
+        )
     sizes = n_rows + 1, 64, 2
     keys = np.ravel_multi_index((counts, dwells.step, is_probed), sizes, mode="clip")
     return in_groups(np.where(is_searched, keys, -1), of_size, blank(n_dwells))

@@ -20,6 +20,7 @@ _COEFFICIENTS = np.linspace(0, 1, 65)
 _OF_PHASES = np.pi / 4 * _COEFFICIENTS * hyp2f1(0.5, 0.5, 2, _COEFFICIENTS**2)
 # One less the correlation of two powers.
 _NOVELTIES = np.linspace(0, 1, 65) ** 2
+_SHAPES = np.geomspace(1e6, 0.05, 120)
 
 
 class Correlation(NamedTuple):
@@ -169,7 +170,6 @@ def measure_looks(power: Array, lag: int) -> tuple[float, float]:
         return 1.0, np.inf
     squares = np.tanh((logs[is_live] - np.median(logs[is_live])) / 2) ** 2
     limit = min(max(12 * float(np.median(squares)), 1e-7), 0.97)
-    shapes = np.geomspace(1e6, 0.05, 600)
-    means = betainc(1.5, shapes, limit) / betainc(0.5, shapes, limit) / (2 * shapes + 1)
-    looks = np.interp(np.mean(squares[squares <= limit]), means, shapes)
+    means = betainc(1.5, _SHAPES, limit) / betainc(0.5, _SHAPES, limit) / (2 * _SHAPES + 1)
+    looks = np.exp(np.interp(np.mean(squares[squares <= limit]), means, np.log(_SHAPES)))
     return float(looks), float(2.2 / np.sqrt(len(squares)))

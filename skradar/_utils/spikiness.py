@@ -213,7 +213,7 @@ def check_law(
     near = scores[scores < levels[-1] + 6]
     counts = np.array([np.count_nonzero(near > level) for level in levels]) / redundancy
     expected = rates * len(scores) / redundancy
-    allowed = 1.05 * expected + (2 * np.sqrt(expected) + 3) * trust**2
+    allowed = 1.05 * expected + (1.7 * np.sqrt(expected) + 2.5) * trust
     # In few channels, a texture shows sooner in the fades.
     is_wide = np.count_nonzero(scores < fade) / redundancy > allowed[0] and counts[1] > expected[1]
     is_doubted = is_wide or np.any(counts > allowed)

@@ -174,9 +174,12 @@ def noise_power(
     """
     power, leverage = power_off_axes(stack, covariance, rank)
     leverage *= gain**2
-    # A cell that has an axis of its own shows no noise. The first cells may stand out only because
-    # the level falls steeply there, which they alone can show.
-    counted = np.where(kept, leverage < 0.9, np.cumsum(power > 0, axis=1) <= 6)
+    # Cells that do not train count too if they are too many for targets. So do the first ones,
+    # which may stand out only because the level falls steeply there.
+    order = np.cumsum(power > 0, axis=1)
+    is_background = (order <= 6) | (kept.sum(axis=1, keepdims=True) < 5 / 6 * order[:, -1:])
+    # A cell that has an axis of its own shows no noise.
+    counted = np.where(kept, leverage < 0.9, is_background)
     power *= counted / residual_share(leverage, kept, redundancy)
     return power, looks_of(stack, stack.shape[2] - rank[..., 0])
 
@@ -209,7 +212,7 @@ def _level(stack: Array, live: Array, redundancy: Array) -> tuple[Array, Covaria
     n_live = live.sum(axis=1, keepdims=True)
     # Clutter may fill most axes, but few cells that fix many axes leave no noise to see.
     n_free = n_live / redundancy
-    strong = np.clip(n_free / 16, np.minimum(n_columns // 2, n_free / 4), 3 * n_columns // 4)
+    strong = np.clip(n_free / 14, np.minimum(n_columns // 2, n_free / 4), 3 * n_columns // 4)
     strong = strong.astype(int)[..., None]
 
     def fitted_gain(chosen: Array, rank: Array) -> Array:

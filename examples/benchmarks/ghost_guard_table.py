@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,6 +15,12 @@ from skradar.metrics import matched_correlation
 SIZES = {"tiny": 4, "default": 400, "full": 4000}  # The dwells behind a rate at 1e-3.
 PFA = 1e-3
 BACKGROUNDS = get_backgrounds()
+UNEVEN = {"slope_db": 20, "edge_db": 20, "blanked": 32}
+BACKGROUNDS |= {
+    "oversampled, edge": {"oversample": 4, "edge_db": 20},
+    "oversampled, slope, edge, blanked": {"oversample": 4} | UNEVEN,
+    "the same with hann": {"oversample": 4, "taper": "hann"} | UNEVEN,
+}
 
 
 def print_table(header, rows):
@@ -86,7 +93,7 @@ def every_pfa(n):
     pfas = 10.0 ** -np.arange(2, 7)
 
     def rows():
-        for name, n_parts in [("even", n // 4), ("steep slope", n // 40), ("hann", n // 40)]:
+        for name, n_parts in [("even", n // 4), ("steep slope", n // 40), ("hann", n // 4)]:
             counts, n_cells, detectors = np.zeros(len(pfas), int), 0, []
             for seed in range(max(n_parts, 1)):
                 outputs = PPSA().fit_transform(simulate(n, 10 + seed, **BACKGROUNDS[name])[0])
@@ -127,23 +134,41 @@ def scenes(n):
     print_table([*header, "Pd of the paper's targets"], rows())
 
 
+def draw_sources(kind, shape, rng):
+    """Return gamma sources of skewness 0.5 to 2, Laplace ones, or complex ones with heavy tails."""
+    if kind == "Gamma":
+        return rng.gamma(4 / np.linspace(0.5, 2, shape[2]) ** 2, size=shape)
+    if kind == "Laplace":
+        return rng.laplace(size=shape)
+    powers = rng.gamma(np.linspace(0.3, 1.5, shape[2]), size=shape)
+    return np.sqrt(powers) * (rng.normal(size=shape) + 1j * rng.normal(size=shape))
+
+
 def mixtures(n):
+    sizes = {
+        "Gamma": [(50, 3), (100, 3), (200, 6), (300, 12), (1000, 3), (2000, 30)],
+        "Complex": [(40, 3), (100, 3), (200, 6), (300, 12)],
+        "Laplace": [(100, 3), (300, 3), (500, 8)],
+    }
+
+    def lost(method, sources, mixed):
+        correlations = list(map(matched_correlation, sources, map(method.fit_transform, mixed)))
+        return f"{np.mean(np.less(correlations, 0.9)):.0%}"
+
     def rows():
         rng, count = np.random.default_rng(0), max(n // 8, 1)
-        for n_rows, size in [(50, 3), (100, 3), (200, 6), (300, 12), (1000, 3), (2000, 30)]:
-            shapes = 4 / np.linspace(0.5, 2, size) ** 2  # Gamma sources of skewness 0.5 to 2.
-            sources = rng.gamma(shapes, size=(count, n_rows, size))
-            mixed, shares = sources @ rng.normal(size=(count, size, size)), []
-            for method in [PPSA(algorithm="paper", ghost_rate=None), PPSA(ghost_rate=None), PPSA()]:
-                correlations = list(
-                    map(matched_correlation, sources, map(method.fit_transform, mixed))
-                )
-                shares.append(f"{np.mean(np.less(correlations, 0.9)):.0%}")
-            yield f"{n_rows} x {size}", *shares
+        for kind, shapes in sizes.items():
+            make = partial(PKA, random_state=0) if kind == "Laplace" else PPSA
+            for n_rows, size in shapes:
+                sources = draw_sources(kind, (count, n_rows, size), rng)
+                data = sources, sources @ rng.normal(size=(count, size, size))
+                paper = PPSA(algorithm="paper", ghost_rate=None)
+                others = make(ghost_rate=None), make(), make(adapt=True)
+                shares = [lost(paper, *data) if kind == "Gamma" else ""]
+                yield kind, f"{n_rows} x {size}", *shares, *(lost(each, *data) for each in others)
 
-    print_table(
-        ["Rows x sources", "Algorithm 1, no guard", "Anchored, no guard", "Default"], rows()
-    )
+    header = ["Sources", "Rows x sources", "Algorithm 1", "No guard", "Default", "In a stack"]
+    print_table(header, rows())
 
 
 TABLES = {

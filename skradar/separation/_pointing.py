@@ -82,7 +82,8 @@ def point_at_cells(
     if is_clutter.any():
         # A strong target that is long in range may have passed for clutter.
         law = dwells.law_of(dwells.leverage_along(basis, is_clutter), is_clutter, has_floor=False)
-        significant |= _point(dwells, basis, is_clutter, law, n_wanted, ghost_rate, ghost_rate)[0]
+        rate = ghost_rate**1.5  # Its axes differ in level, so their law is only roughly known.
+        significant |= _point(dwells, basis, is_clutter, law, n_wanted, rate, rate)[0]
     return basis, significant, is_clutter & ~significant
 
 

@@ -12,7 +12,7 @@ from skradar._utils.cfar_law import check_cfar_pfa
 from skradar._utils.correlation import INDEPENDENT
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
-from skradar._utils.offset import find_offsets, without_offsets
+from skradar._utils.offset import find_fixed_echoes, find_offsets, without_offsets
 from skradar._utils.parallel import TASK_VALUES, block_slices, map_rows, rows_per_block
 from skradar._utils.reference_window import Axis, Window
 from skradar._utils.sample_kind import is_real_valued
@@ -55,7 +55,7 @@ def _peak_ratios(stack: Array, plan: Plan, gains: Array, whole: Array) -> Array:
 def _centred_peak_ratios(
     plan: Plan, gains: Array, has_offset: Array, whole: Array | None, stack: Array
 ) -> Array:
-    centred = without_offsets(stack, has_offset)
+    centred = without_offsets(stack, has_offset, plan.piece)
     return _peak_ratios(centred, plan, gains, stack if whole is None else whole)
 
 
@@ -84,13 +84,14 @@ def _as_clutter_map(
     stack: Array,
     pfa: float,
     whole: Array,
+    has_offset: Array,
 ) -> Survey:
     """Let quiet dwells overrule a cell's risen level, unless the data show that to be clutter."""
     plan = found.plan
     looks = plan.looks * pfa / plan.pfa
     if found.is_spiky.any():
         # What seems spiky may be movers, in a scene that is steady without them.
-        quiet = quiet_cells(stack, plan.scale, plan.window.rows.step, looks, whole)
+        quiet = quiet_cells(stack, plan.scale, plan.window.rows.step, looks, whole, has_offset)
         if quiet is None:
             return found
         # Their fringes reach into the quiet spells too, so it takes more to show a tail there.
@@ -99,6 +100,7 @@ def _as_clutter_map(
     else:
         # A Gaussian rise over a good part of the scene is no mover.
         sample = np.concatenate(list(_read_background(stack, keep, plan.scale, 2**18)))
+        sample = without_offsets(sample, has_offset)
         usual, overruled = (
             np.mean(_peak_ratios(sample, plan._replace(history_looks=k), found.gains, sample) > 0)
             for k in (0, looks)
@@ -116,9 +118,9 @@ class CFARDetector(BaseDetector):
 
     ``fit`` needs no labels. It measures how far cells and channels are correlated, and checks the
     Gaussian formula against the data. If that fails, the spiky channels get their threshold from a
-    fit to their tail, which allows for a few targets. Levels, slopes and edges are measured
-    anew in every dwell. So is a DC offset of amplitudes along range, in the channels where ``fit``
-    saw one; it is taken off. With labels, the target-free cells also check the result.
+    fit to their tail, which allows for a few targets. Levels, slopes and edges are measured anew in
+    every dwell. So is a DC offset of amplitudes, in the channels where ``fit`` saw one; it is taken
+    off. With labels, the target-free cells also check the result.
 
     Parameters
     ----------
@@ -149,6 +151,7 @@ class CFARDetector(BaseDetector):
     along : {"range", "time"}, default="range"
         ``"time"`` makes a clutter map: the window slides over the dwells of a stack, earlier and
         later, so each cell is judged by its own history. Counts of cells are then counts of dwells.
+        ``"auto"`` takes off each cell's constant amplitude, such as a still echo.
     cv : int or splitter, default=5
         Folds of the labelled dwells. Where alarms bunch in some, ``pfa_interval_`` is widened.
     pos_label : int, bool or str, optional
@@ -268,9 +271,10 @@ class CFARDetector(BaseDetector):
         n_negatives = 0 if labels is None else int(labels.is_background.sum())
         reading = read_input(stack, self.scale, self.n_integrated, X)
         self._has_offset = np.zeros(stack.shape[2], bool)
-        if is_auto(self.method) and self.along == "range" and reading.scale == "amplitude":
+        if is_auto(self.method) and reading.scale == "amplitude":
             sample = np.concatenate(list(_read_background(stack, None, reading.scale, 2**15)))
-            self._has_offset = find_offsets(sample)
+            is_map = self.along == "time"
+            self._has_offset = find_fixed_echoes(stack) if is_map else find_offsets(sample)
             if self._has_offset.any():
                 sample = without_offsets(sample, self._has_offset)
                 reading = read_input(sample, reading.scale, self.n_integrated, X)
@@ -305,7 +309,7 @@ class CFARDetector(BaseDetector):
 
         found = measure(keep, TRUST)
         if self.along == "time" and is_auto(self.method):
-            found = _as_clutter_map(found, measure, keep, stack, pfa, X)
+            found = _as_clutter_map(found, measure, keep, stack, pfa, X, self._has_offset)
         self._plan, self._interval = found.plan, found.pfa_interval
         self._is_real = is_real_valued(X)
         self.spiky_, self.channel_gains_db_ = found.is_spiky, 10 * np.log10(found.gains)
@@ -387,6 +391,8 @@ class CFARDetector(BaseDetector):
         data = fitted._validate_new(X)
         lines = fitted._lines(data)
         if fitted._has_offset.any():
-            data = without_offsets(lines, fitted._has_offset).reshape(data.shape)
+            data = fitted._lines(
+                without_offsets(lines, fitted._has_offset, fitted._plan.piece)
+            ).reshape(data.shape)
         gains = 10 ** ((self.threshold_ + self.channel_gains_db_) / 10)
         return CFARResult(data, self._plan, fitted.along, gains)

@@ -94,6 +94,8 @@ class TargetFinder:
             for values in (result.detections, features, result.threshold, result.noise)
         )
         amplitude, threshold, noise = (_magnitudes(values, scale) for values in levels)
+        # What passes its threshold and is no hit is a constant, which the detector took off.
+        amplitude = np.where((amplitude > threshold) & ~hits, noise, amplitude)
         if len(dopplers) == 1:
             best = np.where(hits.any(axis=2, keepdims=True) & ~hits, 0, amplitude).argmax(axis=2)
             hits, amplitude, threshold, noise = (

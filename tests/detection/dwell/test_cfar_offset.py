@@ -61,3 +61,21 @@ def test_a_bad_value_is_still_reported():
 def test_a_large_offset_does_not_make_iq_real():
     X = dwells()[0]
     assert DopplerFilterBank().fit(X + 2048).dopplers_.min() < 0
+
+
+@pytest.mark.parametrize("n_dwells", [40, 600])
+@pytest.mark.parametrize("every", [None, 1, 30], ids=["converter", "still scene", "reflectors"])
+def test_a_clutter_map_takes_off_what_does_not_change(n_dwells, every):
+    rng, cells = np.random.default_rng(0), np.arange(40000 // n_dwells)
+    X = make_background(n_dwells, n_cells=len(cells), n_pulses=4, random_state=0)[0]
+    still = 30 * np.exp(2j * np.pi * rng.random(len(cells))) * (cells % (every or 1) == 0)
+    X += still[:, None] if every else 2048 + 2048j
+    detector = CFARDetector(5e-3, along="time").fit(X)
+    assert 0.75 < detector.predict(X).mean() / 5e-3 < 1.25
+    when = rng.integers(n_dwells, size=len(cells))
+    X[when, cells] += 4
+    alarms, reach = detector.predict(X), detector.dwell_reach_
+    assert alarms[when, cells].mean() > 0.98
+    assert_array_equal(detector.detect(X).detections.any(axis=2), alarms)
+    if n_dwells > 2 * reach:
+        assert_array_equal(detector.predict(X[reach:])[reach:], alarms[2 * reach :])

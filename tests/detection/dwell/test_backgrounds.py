@@ -160,11 +160,14 @@ def test_measured_receiver_noise(data_dir, n_pulses):
     assert_rate(CFARDetector().fit(stack[::2]).predict(stack[1::2]), 1e-3, 0.8, 1.2)
 
 
+def sea_texture(data_dir, recording):
+    series = np.load(data_dir / f"ipix_{recording}_hh.npy")[-1]
+    return np.mean(np.abs(series - series.mean()).reshape(-1, 64) ** 2, axis=1)
+
+
 @pytest.mark.parametrize("recording", ["17", "30", "40"])
 def test_the_textures_of_real_seas(data_dir, recording):
-    series = np.load(data_dir / f"ipix_{recording}_hh.npy")[-1]
-    texture = np.mean(np.abs(series - series.mean()).reshape(-1, 64) ** 2, axis=1)
-    X = dwells(400, n_pulses=4, texture=texture)[0]
+    X = dwells(400, n_pulses=4, texture=sea_texture(data_dir, recording))[0]
     assert_rate(CFARDetector().fit(X[:100]).predict(X[100:]), 1e-3, 0.7, 1.3)
 
 
@@ -236,3 +239,42 @@ def test_the_coarse_steps_of_real_noise_are_not_taken_for_unequal_gains(data_dir
     detector = CFARDetector().fit(stack[:1000])
     assert detector.n_integrated_ > 0.95
     assert_rate(detector.predict(stack[1000:]), 1e-3, 0.8, 1.2)
+
+
+@pytest.mark.parametrize("step", [sr.PulseCanceller(), sr.DopplerFilterBank(window="hann")])
+def test_what_a_filter_leaves_of_narrow_pareto_clutter_is_no_target(step):
+    options = BACKGROUNDS["narrow"] | {"texture": "pareto", "texture_shape": 2}
+    X = step.fit_transform(dwells(400, 3, **options)[0])
+    rates = [CFARDetector().fit(part).predict(X).mean() for part in np.split(X, 4)]
+    # Four fits and the count have a standard error of 0.14 between them.
+    assert 0.6e-3 < np.mean(rates) < 1.4e-3
+
+
+@pytest.mark.parametrize("snr_db", [16, 22, 26])
+@pytest.mark.parametrize("recording", ["30", "40"])
+def test_targets_near_a_real_seas_threshold_are_told_by_their_doppler(data_dir, recording, snr_db):
+    texture = sea_texture(data_dir, recording)
+    detector = CFARDetector().fit(dwells(100, n_targets=1, snr_db=snr_db, texture=texture)[0])
+    margins = detector.decision_function(dwells(200, 1, texture=texture)[0])
+    assert abs(np.quantile(margins, 1 - 1e-3)) < 2
+
+
+@pytest.mark.parametrize("step", [sr.PulseCanceller(), sr.DopplerFilterBank()])
+def test_the_bump_in_a_narrow_real_seas_tail_is_no_target(data_dir, step):
+    X = dwells(300, texture=sea_texture(data_dir, "30"), **BACKGROUNDS["narrow"])[0]
+    X = step.fit_transform(X)
+    assert_rate(CFARDetector().fit(X[:100]).predict(X[100:]), 1e-3, 0.7, 1.3)
+
+
+def test_a_converters_level_at_the_mean_of_q_is_no_imbalance():
+    X = dwells(60)[0]
+    coarse = np.round(X.imag / 0.8)
+    assert CFARDetector().fit(X.real + 1j * coarse * X.real.std() / coarse.std()).n_integrated_ == 1
+
+
+@pytest.mark.parametrize("level_db", [8 * (np.arange(256) // 32 % 3), 6 * np.sin(np.r_[:256] / 12)])
+def test_the_level_of_summed_powers_is_no_correlation(level_db):
+    powers = np.sum(np.abs(dwells(300)[0]) ** 2, axis=2) * 10 ** (level_db / 10)
+    detector = CFARDetector().fit(powers[:100, :, None])
+    assert detector.reference_step_ == 1
+    assert_rate(detector.predict(powers[100:, :, None]), 1e-3)

@@ -123,6 +123,7 @@ def fit_spiky_tail(
     *,
     redundancy: float = 1.0,
     has_targets: bool = True,
+    targets_are_rare: bool = False,
     trust: float = 0.0,
 ) -> Calibration:
     """Set the threshold that the clutter among ``scores`` exceeds with probability ``pfa``.
@@ -130,6 +131,7 @@ def fit_spiky_tail(
     ``scores`` are finite, in dB, and in the order of their cells, of which ``redundancy`` are worth
     one independent cell. ``trust`` is the prior chance that the ``gaussian`` law holds. If there is
     any, that law's threshold is kept wherever it gives at most `LAW_TOLERANCE` times the rate.
+    ``targets_are_rare`` says that the caller has looked for them by other means.
     """
     ordered = np.sort(scores).astype(float)
     n_free = max(len(scores) / max(redundancy, _bunching(scores)), 8)
@@ -139,7 +141,9 @@ def fit_spiky_tail(
     wide = max(1 - usual_gap / gap, 0)
     laws = textured_laws(gaussian, pfa, int(np.clip(n_free, MAX_LAWS // 4, MAX_LAWS)))
     laws, shares, prior = _aligned(laws, ordered, n_free, wide, has_targets)
-    rates = np.minimum([pfa, _AMONG_TARGETS * pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)
+    # The rate that a fitted tail gives errs by a factor, so its mean is over its median.
+    aim = pfa * (1 - 0.15 * wide)
+    rates = np.minimum([aim, _AMONG_TARGETS * pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)
     level, cautious, lenient, tops = laws.levels(rates).T
 
     # Errors in a level widen the scores, but mostly downwards, so such laws share in the trust.
@@ -155,7 +159,7 @@ def fit_spiky_tail(
     n_targets = max(_TARGET_SHARE * len(scores), 3) * has_targets
     evidence, targets = _evidence(n_free * counts, n_free * clutter, wide, n_targets)
     # The more a texture is expected, the more readily a bump in its tail is its own.
-    evidence[1:] -= (2.1 - 0.6 * trust) * np.log(max(n_targets, 1))
+    evidence[1:] -= (2.1 - 0.6 * trust + 3 * targets_are_rare) * np.log(max(n_targets, 1))
     chances = softmax(evidence + np.log(prior + 1e-300)).ravel()
     percentiles = partial(np.quantile, weights=chances, method="inverted_cdf")
 
@@ -165,8 +169,8 @@ def fit_spiky_tail(
     if n_alarms >= 2:
         doubt = np.exp((2 - 1.3 * wide if trust else 1) / np.sqrt(n_alarms))
         beyond = np.sum(targets[:, 1:] * (edges > cautious[:, None]), axis=1) / n_free
-        greatest = _quantiles(ordered, pfa / doubt + np.array([0 * beyond, beyond]))
-        least = [_quantiles(ordered, np.array([pfa * doubt])), [-np.inf]]
+        greatest = _quantiles(ordered, aim / doubt + np.array([0 * beyond, beyond]))
+        least = [_quantiles(ordered, np.array([aim * doubt])), [-np.inf]]
         shown, wanted = np.clip([shown, wanted], least, greatest)
     shown, wanted = shown[: len(evidence)], wanted[: len(evidence)]
     # Weak targets can add as many alarms as a slight texture, so among them it takes more.

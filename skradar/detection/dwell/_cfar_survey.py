@@ -118,8 +118,11 @@ def _shapes(texture: Array, looks: float) -> Array:
 
 def _group_peaks(
     blocks: Iterator[Array], plan: Plan, groups: list[Array], skips_tones: bool
-) -> Array:
-    """Return the dB over the threshold of each group's greatest, (n_groups, n_dwells, n_cells)."""
+) -> tuple[Array, bool]:
+    """Return the dB over the threshold of each group's greatest, (n_groups, n_dwells, n_cells).
+
+    Also say whether it is shown that no tone is left among them.
+    """
     parts, masks, rows = [], [], []
     for block in blocks:
         ratios = _ratios(block, plan)
@@ -128,10 +131,11 @@ def _group_peaks(
             highest = np.max(parts[-1], axis=0)
             masks.append(highest > np.quantile(highest, 0.9))
             rows.append(as_numeric(block[masks[-1]]))
-    peaks = np.concatenate(parts, axis=1)
+    peaks, is_cleared = np.concatenate(parts, axis=1), False
     if skips_tones and (is_strong := np.concatenate(masks)).any():
-        peaks[:, is_strong] *= ~are_tones(np.concatenate(rows), peaks.max(axis=0)[is_strong])
-    return 10 * np.log10(peaks)
+        is_tone, is_cleared = are_tones(np.concatenate(rows), peaks.max(axis=0)[is_strong])
+        peaks[:, is_strong] *= ~is_tone
+    return 10 * np.log10(peaks), is_cleared
 
 
 @np.errstate(all="ignore")
@@ -203,7 +207,8 @@ def survey(
     shapes = _shapes(texture - error, plan.looks)
     textured = plan._replace(shapes=tuple(shapes))
     skips_tones = has_targets and plan.scale == "amplitude" and bool(is_plain.all())
-    peaks = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
+    peaks, is_cleared = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
+    given["targets_are_rare"] = is_cleared
     highest = peaks.max(axis=0)
     median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
     # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.

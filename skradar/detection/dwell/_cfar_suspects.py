@@ -21,17 +21,21 @@ def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
     return (nearby > strong) & (nearby > peaks)
 
 
-def are_tones(rows: Array, heights: Array) -> Array:
+def are_tones(rows: Array, heights: Array) -> tuple[Array, bool]:
     """Say which of the strongest tenth of the cells have their power at a Doppler of their own.
 
     ``rows`` are their amplitudes, in channels that are all spiky, be they pulses or Doppler bins. A
     texture scales the channels together, or else favours the same few in every spike.
+    Also say whether the other cells are shown to hold no tone.
     """
     is_tone, is_moderate = np.zeros(len(rows), bool), heights <= np.quantile(heights, 0.7)
+    is_cleared = True
     for amplitudes in (np.abs(rows), np.abs(fft.fft(rows, 2 * rows.shape[1]))):
         crests = 1 / np.mean(np.square(amplitudes / amplitudes.max(axis=1, keepdims=True)), axis=1)
-        is_sharp = crests > 2 * np.median(crests[is_moderate])
+        limit = 2 * np.median(crests[is_moderate])
+        is_sharp = crests > limit
         dopplers = np.exp(2j * np.pi * amplitudes[is_sharp].argmax(axis=1) / amplitudes.shape[1])
         if 16 <= len(dopplers) < 0.2 * len(rows) and abs(dopplers.mean()) < 0.3:
             is_tone |= is_sharp
-    return is_tone
+        is_cleared &= limit < 0.55 * rows.shape[1] and np.count_nonzero(is_sharp & ~is_tone) < 16
+    return is_tone, bool(is_cleared)

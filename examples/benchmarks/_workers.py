@@ -143,7 +143,7 @@ def comparison(n):
 # Each row has a title, a size, and the function of a size that returns `run(n_jobs)`. The sizes
 # take two to four seconds on one worker, or fill 2 GB.
 LARGE = [
-    mixture(200, 60_000),
+    mixture(200, 100_000),
     mixture(30, 6_000_000),
     ("`coskewness`, {} x 96", 250_000, lambda n: called(sr.coskewness, gamma_mixture(n, 96))),
     ('`tensor_eigenpairs`, "ppsa", L = {}', 170, partial(eigenpairs, "ppsa")),
@@ -176,7 +176,7 @@ LARGE = [
     applied(sr.FusionDetector(pfa=0.1, cv=2), "rows", 1200),
     (
         "`FusionDetector.fit`, {} rows of 512 pulses",
-        1000,
+        3000,
         lambda n: with_jobs(sr.FusionDetector(pfa=0.05), "fit", *labelled(n)),
     ),
     applied(sr.DenseSIFTCovariance(), "rows", 700),

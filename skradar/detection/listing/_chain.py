@@ -107,6 +107,14 @@ class Chain:
         return max(getattr(step, name, None) or 1 for step in self._all for name in names)
 
     @property
+    def offset(self) -> Any:
+        """The steady offset that a detector of series takes off, or None for each row's mean."""
+        for step in self._all:
+            if hasattr(step, "remove_offset"):
+                return getattr(step, "offset_", None if step.remove_offset else 0)
+        return None
+
+    @property
     def n_columns(self) -> int | None:
         """The number of columns that the chain was fitted on."""
         return getattr(self._all[0], "n_features_in_", None)

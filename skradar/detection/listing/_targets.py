@@ -141,13 +141,15 @@ class TargetFinder:
         if self._scale != "amplitude":
             return _magnitudes(stack, self._scale).max(axis=2, keepdims=True)
         pulses = as_numeric(self.chain.inner_pulses(stack))
-        if rows_are_cells(self.chain.innermost) or not self.chain.setting(
-            "remove_offset", default=1
-        ):
+        if rows_are_cells(self.chain.innermost):
             return pulses
-        # A detector of series takes a constant for the receiver's offset, never for a target.
         by_channel = pulses.reshape(*pulses.shape[:2], -1, self.n_channels).mT
-        return without_offset(by_channel).mT.reshape(pulses.shape)
+        if self.chain.offset is None:
+            return without_offset(by_channel).mT.reshape(pulses.shape)
+        if not np.any(self.chain.offset):
+            return pulses
+        centred: Array = by_channel - np.reshape(self.chain.offset, (-1, 1))
+        return centred.mT.reshape(pulses.shape)
 
 
 def _up_the_range(amplitude: Array, index: Array, detected: Array) -> Array:

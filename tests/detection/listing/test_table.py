@@ -267,3 +267,13 @@ def test_a_detected_target_keeps_its_row_on_uneven_backgrounds(name):
     table = list_detections(chain, stack)
     is_found = (np.abs(table["cell"] - 160) < 2) & (np.abs(table["doppler"] - 0.3) < 0.03)
     assert is_found.sum() >= 0.9 * chain.predict(stack)[:, 160].sum() > 10
+
+
+def test_a_still_target_is_listed_beside_a_steady_offset():
+    offset, rng = 5 + 3j, np.random.default_rng(0)
+    X = rng.normal(size=(400, 128, 2)).view(complex)[..., 0] + offset
+    detector = DopplerDetector(0.01, remove_offset=offset).fit(X)
+    rows = X[:2] + np.array([np.full(128, 2), 2 * np.exp(0.5j * np.pi * np.arange(128))])
+    table = list_detections(detector, np.concatenate([rows[:1], X[2:9], rows[1:]]))
+    assert table["cell"].round().tolist() == [0, 8]
+    assert np.abs(table["doppler"] - [0, 0.25]).max() < 0.5 / 128

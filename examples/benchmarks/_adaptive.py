@@ -3,7 +3,7 @@
 import numpy as np
 from _timing import Row, best_time
 
-from skradar import ADPCA, SMI, AdaptiveMatchedDetector
+from skradar import ADPCA, SMI, AdaptiveMatchedDetector, MahalanobisDetector
 from skradar.datasets import make_dwells
 
 
@@ -19,6 +19,14 @@ def adpca():
 
     ours = best_time(lambda: step.transform(stack))
     yield Row("`ADPCA`, 10 x 200 x 30", "`SMI` on each run", ours, best_time(loop))
+
+
+def mahalanobis():
+    """One long dwell, beside a tenth of it."""
+    echoes, _ = make_dwells(n_cells=50_000, random_state=0)
+    detector = MahalanobisDetector().fit(echoes[:5000])
+    times = (best_time(lambda n=n: detector.predict(echoes[:n])) for n in (50_000, 5000))
+    yield Row("`MahalanobisDetector`, 50,000 x 30", "5000 cells", *times, is_cost=True)
 
 
 def anmf():

@@ -40,7 +40,8 @@ class SMI(SteeredStep):
         Cells on each side that are left out, so that a spread target does not null itself.
     protect_targets : bool, default=True
         Bring the cells to one level before they train, and leave out those that are unlike all
-        others, so that a strong target does not null a weak one with its signature. False is the
+        others, so that a strong target does not null a weak one with its signature. Also divide
+        each output by what its cell's clutter leaks, so that a CFAR can follow. False is the
         textbook filter.
     n_jobs : int, optional
         Workers that share the dwells of a stack. None means one, and -1 all cores.

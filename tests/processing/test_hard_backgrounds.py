@@ -61,6 +61,79 @@ def test_the_rate_holds_where_ground_clutter_starts_abruptly(name):
     assert 0.5 < rate_of(detector.fit(X[0]), X) / 0.01 < 1.5
 
 
+@pytest.mark.parametrize("name", ["smi", "adpca"])
+@pytest.mark.parametrize("shape", [(20, 8), (28, 16)])
+def test_the_rate_holds_with_few_cells(name, shape):
+    X, _ = make_background(2500, n_cells=shape[0], n_pulses=shape[1], random_state=0)
+    # 100 alarms or more are due. With each cell's own scale, as in the textbook, there are 170.
+    assert 0.6 < rate_of(DETECTORS[name](2e-3).fit(X[0]), X) / 2e-3 < 1.35
+
+
+def test_a_heavy_tail_of_single_samples_raises_the_threshold(data_dir):
+    echoes = loadmat(data_dir / "ipix_grimsby_19980205_185421.mat")["sig"].T
+    X = split_dwells(echoes[:, :40000], 8)
+    # 137 alarms are due, and the Gaussian threshold gives 230.
+    assert 0.5 < rate_of(MahalanobisDetector(1e-3).fit(X[:100]), X[100:]) / 1e-3 < 1.5
+
+
+def with_clutter(power, n_dwells=60, **spectrum):
+    """Return noise plus clutter that has this power over it in each cell."""
+    noise, _ = make_background(n_dwells, random_state=0)
+    clutter, _ = make_background(n_dwells, clutter_db=200, random_state=1, **spectrum)
+    return noise + 1e-10 * np.sqrt(power)[:, None] * clutter
+
+
+CELLS = np.arange(256)
+UNEVEN_CLUTTER = {
+    "still, from the first cell": (1e6 / (CELLS + 1.0) ** 4, {"clutter_width": 1e-5}),
+    "moving, from the first cell": (1e6 / (CELLS + 1.0) ** 4, {"clutter_width": 0.02}),
+    "from cell 4": ((CELLS >= 4) * 1e12 / (CELLS + 1.0) ** 3, {"clutter_width": 1e-5}),
+    "shower": (300.0 * (np.abs(CELLS - 120) < 20), {"clutter_width": 0.03, "clutter_doppler": 0.2}),
+}
+
+
+@pytest.mark.parametrize("name", ["mahalanobis", "smi", "adpca", "subspace"])
+@pytest.mark.parametrize("case", UNEVEN_CLUTTER)
+def test_clutter_in_few_cells_is_not_taken_for_targets(name, case):
+    power, spectrum = UNEVEN_CLUTTER[case]
+    X = with_clutter(power, **spectrum)
+    hits = DETECTORS[name](0.01).fit(X[:20]).predict(X)
+    # 154 alarms are due.
+    assert 0.5 < hits.mean() / 0.01 < 1.5
+    # Taken for targets, the strongest cells would alarm in most dwells.
+    assert hits[:, np.argsort(-power, kind="stable")[:4]].mean() < 0.1
+
+
+@pytest.mark.parametrize("step", [SMI(), ADPCA()], ids=repr)
+def test_spikes_do_not_leak_through_the_filters_beside_the_notch(step):
+    clutter = {"clutter_db": 25, "clutter_width": 0.03, "texture": "pareto", "texture_shape": 2}
+    X, _ = make_background(100, random_state=0, **clutter)
+    power = np.abs(step.fit_transform(X)[..., np.abs(step.dopplers_) > 0.2]) ** 2
+    # Gaussian outputs pass 12 times their mean in 3 of these half a million values.
+    assert np.sum(power > 12 * np.median(power, axis=1, keepdims=True) / np.log(2)) < 12
+
+
+@pytest.mark.parametrize("name", ["smi", "adpca"])
+def test_a_target_at_a_showers_doppler_is_found_outside_it(name):
+    power, spectrum = UNEVEN_CLUTTER["shower"]
+    X = with_clutter(power, 20, **spectrum)
+    detector = DETECTORS[name](1e-3).fit(X)
+    X[:, 200] += 3 * np.exp(0.4j * np.pi * np.arange(16))
+    assert detector.predict(X)[:, 200].all()
+
+
+@each_detector
+@pytest.mark.parametrize("taper", [None, "hann"])
+@pytest.mark.parametrize("gap", [3, 5, 8])
+def test_a_close_convoy_in_oversampled_range_is_found(make, taper, gap):
+    options = {"taper": taper, "oversample": 4}
+    known, _ = make_background(4, random_state=1, **options)
+    cells = 60 + gap * np.arange(8)
+    X, _ = make_background(4, cells=cells, doppler=0.23, snr_db=30, random_state=0, **options)
+    # Neighbours can cancel each other in a cell.
+    assert make(1e-4).fit(known).predict(X)[:, cells].mean() > 0.8
+
+
 def test_the_first_cells_of_a_convex_fall_have_no_more_alarms_than_others():
     X, _ = make_background(300, random_state=0)
     X *= np.sqrt(1 + 1e4 * (10 / (np.arange(256) + 10)) ** 4)[:, None]

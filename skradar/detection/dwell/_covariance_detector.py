@@ -215,7 +215,8 @@ class CovarianceDetector(BaseDetector):
     def _scores(self, stack: Array) -> Array:
         dwells = self._homogeneous(stack, self._is_white)
         excess = self._white_excess(dwells) if self._is_white else self._excess(dwells)
-        excess = np.maximum(excess / self._margin(dwells), dwells.peaks * (dwells.peaks > 1))
+        excess /= self._margin(dwells) * dwells.leak
+        excess = np.maximum(excess, dwells.peaks * (dwells.peaks > 1))
         with np.errstate(divide="ignore"):
             scores = 10 * np.log10(excess * live_cells(stack))
         return np.clip(scores, -SCORE_LIMIT_DB, SCORE_LIMIT_DB)

@@ -35,6 +35,7 @@ class Homogeneous(NamedTuple):
     basis: Array  # (n_dwells, n_columns, n_columns)
     kept: Array  # (n_dwells, n_cells): the cells that train
     margin: Array  # (n_dwells, n_cells): the factor on a threshold for the level's own error
+    leak: Array  # (n_dwells, n_cells): the same for the clutter that is left in a cell
     peaks: Array  # (n_dwells, n_cells): over 1 for a target that the covariance would hide
 
 
@@ -75,7 +76,7 @@ def make_homogeneous(
     rounding = _ROUNDING["single" if stack.dtype.char in "fF" else "double"]
     is_used = covariance.energies > rounding
     basis = covariance.axes / np.sqrt(np.maximum(covariance.energies, rounding)) / covariance.scale
-    margin, peaks = np.ones(kept.shape), np.zeros(kept.shape)
+    (margin, leak), peaks = np.ones((2, *kept.shape)), np.zeros(kept.shape)
     if not is_used.all():
         # Without noise, a target may be all that an axis holds.
         peaks = power_of(levelled @ (basis * ~is_used)).max(axis=2) / 1e4
@@ -93,9 +94,9 @@ def make_homogeneous(
         # A cell has a say in its own level, which offsets the level's error but for rare alarms.
         margin = np.exp(1.5 * max(-ndtri(pfa) - 2.5, 0.0) * profile.doubt)
         if n_dropped.any():
-            # Still weaker axes leak into the few cells where steep clutter is strongest.
-            usual = rank[..., 0] / np.maximum(kept.sum(axis=1, keepdims=True), 1)
-            margin *= 1 + is_changing[:, None] * np.clip(levels - 3 * usual, 0, 0.5)
+            # Still weaker axes leak into the few cells where uneven clutter is strongest.
+            usual = np.maximum(rank[..., 0], 1) / np.maximum(kept.sum(axis=1, keepdims=True), 1)
+            leak += is_changing[:, None] * np.clip(levels / usual - 3, 0, 20) / 20
             is_used &= np.arange(stack.shape[2]) >= n_dropped
             leverage = power_off_axes(levelled, covariance, n_dropped)[1]
             gain /= np.sqrt(residual_share(leverage, kept, repeats))[..., None]
@@ -106,7 +107,7 @@ def make_homogeneous(
             peaks[dwell, cells] = np.maximum(peaks[dwell, cells], excess)
     basis = basis * is_used
     levelled = stack if np.all(gain == 1) else scaled(stack, gain)
-    return Homogeneous(levelled @ basis, levelled, is_white, gain, basis, kept, margin, peaks)
+    return Homogeneous(levelled @ basis, levelled, is_white, gain, basis, kept, margin, leak, peaks)
 
 
 def tyler_weights(rows: Array, kept: Array, tolerance: float = 1e-2) -> Array:

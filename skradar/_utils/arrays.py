@@ -17,6 +17,13 @@ def power_of(samples: Array) -> Array:
     return np.multiply(magnitude, magnitude, out=magnitude)
 
 
+def energy_of(series: Array) -> Array:
+    """Return the summed power of the last axis, of floating-point samples."""
+    parts = np.ascontiguousarray(series).view(series.real.dtype)
+    # np.vecdot would hold Python's lock.
+    return np.einsum("...i,...i", parts, parts)
+
+
 def to_unit_peak(series: Array) -> tuple[Array, Array]:
     """Return rows in any units as complex64 that peaks at one, and their divisors, (n_rows, 1)."""
     parts = np.ascontiguousarray(series, dtype=np.complex128).view(np.float64)
@@ -29,10 +36,10 @@ def to_unit_power(series: Array) -> Array:
     """Scale rows in any units to a mean power of one, as complex64. Zero rows stay zero."""
     with np.errstate(all="ignore"):
         single = np.ascontiguousarray(series, dtype=np.complex64).view(np.float32)
-        energy = np.vecdot(single, single)[..., None]
+        energy = energy_of(single)[..., None]
     if not np.all((energy > 1e-24) & (energy < 1e30)):
         single = to_unit_peak(series)[0].view(np.float32)
-        energy = np.vecdot(single, single)[..., None]
+        energy = energy_of(single)[..., None]
     return (single * np.sqrt(series.shape[-1] / (energy + (energy == 0)))).view(np.complex64)
 
 

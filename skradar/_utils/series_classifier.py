@@ -65,7 +65,9 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
     def _describe_block(self, series: Array) -> Examples:
         return self._describe(self._channels(series))
 
-    def _examples(self, X: ArrayLike, y: Any, subsets: list[Array]) -> list[tuple[Array, Examples]]:
+    def _examples(
+        self, X: ArrayLike, y: Any, subsets: list[Array], n_jobs: int | None
+    ) -> list[tuple[Array, Examples]]:
         """Begin a fit, and return each class's sampled rows with their descriptions."""
         series = validate_series(self, X, reset=True)
         if y is None:
@@ -82,7 +84,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
             rows = shared_sample(in_class, subsets, series.shape[1] // self.n_channels)
             blocks = block_slices(len(rows), rows_per_block(series.shape[1]))
             tasks = ((series[rows[block]],) for block in blocks)
-            parts = run_tasks(self._describe_block, tasks, len(blocks), n_jobs=self.n_jobs)
+            parts = run_tasks(self._describe_block, tasks, len(blocks), n_jobs=n_jobs)
             examples.append((rows, gather(parts, len(rows))))
         self.classes_, self.pos_label_ = labels.classes, labels.target
         return examples
@@ -110,7 +112,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         self
             The fitted classifier.
         """
-        self._learn(*(part for _, part in self._examples(X, y, [])))
+        self._learn(*(part for _, part in self._examples(X, y, [], self.n_jobs)))
         return self
 
     def decision_function(self, X: ArrayLike) -> Array:
@@ -159,5 +161,5 @@ def fit_to_subsets(
     model: SeriesClassifier, X: Array, y: Array, subsets: list[Array], **options: Any
 ) -> list[SeriesClassifier]:
     """Return a fitted copy for each mask of rows. A row that several share is described once."""
-    learn = partial(model._learnt_from, model._examples(X, y, subsets))
+    learn = partial(model._learnt_from, model._examples(X, y, subsets, options.get("n_jobs")))
     return list(run_tasks(learn, zip(subsets), len(subsets), **options))

@@ -75,7 +75,7 @@ def check_finite(array: Array, *, name: str = "X") -> None:
         if contiguous and array.size < 2**31:
             flat = array.ravel("K")
             flat = flat.view(flat.real.dtype)
-            total = flat @ flat
+            total = np.dot(flat, flat)  # Unlike the @ operator, it lets other threads run.
         else:
             total = array.sum()
     if np.isfinite(total):

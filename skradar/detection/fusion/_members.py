@@ -21,7 +21,7 @@ from skradar._utils.inspection import (
 )
 from skradar._utils.labels import Labels, read_labels
 from skradar._utils.out_of_fold import fit_on_rows, fit_out_of_fold
-from skradar._utils.parallel import BLOCK_VALUES, block_slices, rows_per_block, run_tasks
+from skradar._utils.parallel import BLOCK_VALUES, block_slices, gather, rows_per_block, run_tasks
 from skradar._utils.series_classifier import SeriesClassifier, fit_to_subsets, shared_sample
 from skradar._utils.validation import Array, as_numeric, check_integer
 from skradar.processing import ClutterWhitener
@@ -127,7 +127,9 @@ def _fit_classifier(
     # It would sample as many rows itself.
     n_pulses = X.shape[1] // check_integer("n_channels", model.n_channels)
     rows = np.concatenate([shared_sample(codes == code, masks, n_pulses) for code in (0, 1)])
-    seen = fronts[0].transform(as_numeric(X[rows]))
+    blocks = [(as_numeric(X[rows[block]]),) for block in block_slices(len(rows), block_rows(X))]
+    parts = run_tasks(fronts[0].transform, blocks, len(blocks), n_jobs=options.get("n_jobs"))
+    seen = gather(map(np.asarray, parts), len(rows))
     return fit_to_subsets(model, seen, codes[rows], [mask[rows] for mask in masks], **options)
 
 

@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from skradar._utils.arrays import as_double, energy_of
 from skradar._utils.validation import Array
 from skradar.detection.series._base import SeriesDetector, Statistic
 
 
 def _mean_power_db(channels: Array) -> Array:
-    # In dB and about the peak, so that no unit overflows.
-    magnitude = np.abs(channels).astype(float, copy=False)
-    peak = np.maximum(magnitude.max(axis=2), np.finfo(float).tiny)
-    magnitude /= peak[..., None]
-    mean_power = np.maximum(np.vecdot(magnitude, magnitude), 1) / channels.shape[2]
-    return np.mean(10 * np.log10(mean_power) + 20 * np.log10(peak), axis=1)
+    samples, scale_db = as_double(channels), 0.0
+    with np.errstate(all="ignore"):
+        energy = energy_of(samples)
+    if not np.all((energy > 1e-200) & (energy < 1e200)):
+        # About the peak, no unit overflows. A blank row gets the least power there is.
+        peak = np.maximum(np.abs(samples).max(axis=2), np.finfo(float).tiny)
+        energy, scale_db = np.maximum(energy_of(samples / peak[..., None]), 1), 20 * np.log10(peak)
+    return np.mean(10 * np.log10(energy / channels.shape[2]) + scale_db, axis=1)
 
 
 class EnergyDetector(SeriesDetector):

@@ -13,8 +13,9 @@ NULL_DEPTH = np.float32(0.01)
 
 def steadiness(channels: Array) -> Array:
     """Return each row's geometric mean power over its mean power, in dB."""
-    power = summed_power(to_unit_power(channels)) / channels.shape[1]
-    return 10 * np.log10(power + NULL_DEPTH).mean(axis=1)
+    power = summed_power(to_unit_power(channels))
+    power += NULL_DEPTH * channels.shape[1]
+    return 10 * (np.log10(power, out=power).mean(axis=1) - np.log10(channels.shape[1]))
 
 
 class SteadinessDetector(SeriesDetector):

@@ -1,6 +1,6 @@
-"""The fusion beside that of version 0.1.0, and the series estimators on two workers.
+"""The fusion beside that of version 0.1.0.
 
-Set ``SKRADAR_RELEASED`` to a checkout of commit 567fb37 for the first of these.
+Set ``SKRADAR_RELEASED`` to a checkout of commit 567fb37.
 """
 
 import json
@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 
-from _timing import Row, applied, best_time
+from _timing import Row, best_time
 
 import skradar as sr
 from skradar.datasets import make_labelled_series
@@ -39,27 +39,6 @@ def fusion(sizes=((128, 2**17), (512, 2**19), (2048, 2**21))):
         yield Row(work, "version 0.1.0", ours[0], theirs[0])
         work = f"`FusionDetector.predict`, {2**17 // n_pulses} rows of {n_pulses} pulses"
         yield Row(work, "version 0.1.0", ours[1], theirs[1])
-
-
-def series_workers():
-    """Two workers beside one, on a few tenths of a second of work or more."""
-    X, y = make_labelled_series(2048, 1024, random_state=0)
-    jobs = [
-        (sr.EnergyDetector(0.1), 3072),
-        (sr.SteadinessDetector(0.1), 3072),
-        (sr.DopplerDetector(0.1), 3072),
-        (sr.ChirpDetector(0.1), 512),
-        (sr.TrackDetector(0.1), 1024),
-        (sr.RadonDetector(0.1), 512),
-        (sr.SobelDetector(0.1), 512),
-        (sr.ClutterWhitener(), 1024),
-        (sr.DopplerPriorClassifier(), 3072),
-        (sr.DopplerProfileClassifier(), 1024),
-        (sr.FusionDetector(pfa=0.1, cv=2), 1536),
-    ]
-    for model, n_rows in jobs:
-        model.fit(X[:64], y[:64])
-        yield applied(model, X[:n_rows], "rows")
 
 
 if __name__ == "__main__":

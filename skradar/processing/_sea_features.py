@@ -317,7 +317,8 @@ class SeaClutterFeatures(_TablesForSeries, TransformerMixin, BaseEstimator):
         window = np.pad(np.zeros(2 * n_guard + 1), n_reference, constant_values=1)
         stack = X if X.ndim == 3 else X[None]
         tasks = ((dwell, window) for dwell in stack)
-        features = gather(run_tasks(recipe.measure_dwell, tasks, len(stack), **options), len(stack))
+        parts = run_tasks(recipe.measure_dwell, tasks, len(stack), is_portable=True, **options)
+        features = gather(parts, len(stack))
         return features if X.ndim == 3 else features[0]
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:

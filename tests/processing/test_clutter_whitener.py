@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.signal import welch
 
 from skradar import ClutterWhitener
 from skradar.datasets import inject_target, make_labelled_series, make_sea_clutter
+from skradar.processing._clutter_model import _median_over_doppler as running_median
 
 
 def tone_snr_db(transform, background, doppler):
@@ -83,3 +85,10 @@ def test_bad_input_is_refused():
         ClutterWhitener(window_length=9).fit(X)
     with pytest.raises(ValueError, match="add target-free rows"):
         ClutterWhitener(window_length=8).fit(X, np.ones(4))
+
+
+@pytest.mark.parametrize(("n_bins", "width"), [(8, 9), (10, 11), (64, 11)])
+def test_the_running_median_equals_scipys(n_bins, width):
+    values = np.random.default_rng(0).normal(size=(3, 2, n_bins))
+    expected = ndimage.median_filter(values, (1, 1, width), mode="wrap")
+    np.testing.assert_array_equal(running_median(values), expected)

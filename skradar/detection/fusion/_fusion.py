@@ -38,8 +38,9 @@ class FusionDetector(NamedMembers, BaseDetector):
     that seldom found the training targets. A weighted sum of all members competes with them, for
     targets that several see faintly. With negatives alone, all members count equally.
 
-    The default members ignore each row's gain and offset. With them and no labels, up to 3% of the
-    rows may hold targets: those far beyond the tail of the rest are kept out of the threshold.
+    The default members ignore each row's gain, and take raw counts. With them and no labels, up to
+    3% of the rows may hold targets: those far beyond the tail of the rest are kept out of the
+    threshold.
 
     Members are tuned, replaced or dropped by name, the default ones too:
     ``set_params(fft__n_guard=3, chirp="drop")``.
@@ -213,7 +214,7 @@ class FusionDetector(NamedMembers, BaseDetector):
         n_examples = min(int(rows[train].sum()) for rows in classes for train, _ in folds)
         sizes = {"n_pulses": X.shape[-1] // self.n_channels, "n_examples": n_examples}
         members = clone(self._named_members(**sizes), safe=False)
-        shared = {"n_channels": self.n_channels} if self.n_channels > 1 else {}
+        shared: dict[str, Any] = {"n_channels": self.n_channels} if self.n_channels > 1 else {}
         if isinstance(self.remove_offset, bool | np.bool_):
             shared["remove_offset"] = self.remove_offset
         for member in members.values():

@@ -185,6 +185,7 @@ def _fit_in_blocks(
         len(blocks),
         n_jobs=n_jobs,
         progress="FusionDetector blocks" if verbose else None,
+        is_portable=True,
     )
     scores = np.full((len(X), len(members)), np.nan)
     for part, (test, _) in zip(parts, blocks, strict=True):

@@ -19,7 +19,7 @@ CHIRP_STEP_BINS = 20
 # More sweep than this would make the cost grow with the square of a row's length.
 MAX_SWEEP_BINS = 256
 # The fine search works on sums of pulses, with steps of sweep and Doppler in bins.
-N_SUMS, FINE_SWEEP, FINE_BINS = 64, 1.5, np.arange(-7, 8) * 0.2
+N_SUMS, FINE_SWEEP, FINE_BINS = 64, 1.5, np.arange(-9, 10) * 0.2
 
 
 class _Search(NamedTuple):

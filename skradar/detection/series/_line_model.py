@@ -160,7 +160,7 @@ def fit_line_model(targets: Candidates, negatives: Candidates) -> LineModel:
         )
         for rows in order
     ]
-    y = np.repeat(np.float32([1, 0]), BATCH_SEGMENTS)
+    y = np.repeat([1, 0], BATCH_SEGMENTS).astype(np.float32)
     mean, square = np.zeros((2, len(parameters)), np.float32)
     for step in range(N_STEPS):
         gradient = line_gradient(parameters, *batches[step % len(batches)], y)

@@ -61,9 +61,8 @@ def _follow_lines(channels: Array, window_length: int, keep: bool) -> tuple[Arra
     turned, prior = _beliefs((len(turns), *shape[1:]))
     totals, spare_fits = np.empty((n_frames + 1, n_rows, 1), np.float32), np.zeros(n_rows)
     totals[0] = len(SWEEPS) * n_bins
-    for k, fit in enumerate(
-        swept_powers(decorrelate(channels), window_length, 4 * TRACK_FRAME_SNR)
-    ):
+    powers = swept_powers(decorrelate(channels), window_length, 4 * TRACK_FRAME_SNR)
+    for k, fit in enumerate(powers):
         # sqrt(x**2 + 4) - 2 is close to log I0(x), the likelihood of a line of unknown phase.
         fit += 4 * n_channels**2
         np.sqrt(fit, out=fit)

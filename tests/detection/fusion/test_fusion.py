@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -218,3 +219,20 @@ def test_a_frozen_member_is_left_as_it_is():
     fusion = FusionDetector([FrozenEstimator(member)], pfa=0.05).fit(X, y)
     assert member.pfa == 0.2
     assert fusion.predict(X[y == 1]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.int16])
+def test_a_fit_does_not_copy_the_windows_of_a_mapped_recording(tmp_path, dtype):
+    rng = np.random.default_rng(0)
+    parts = rng.normal(137, 20, (2, 2**17, 2))
+    samples = parts[..., 0] if dtype == np.int16 else parts @ [1, 1j]
+    np.save(tmp_path / "cells.npy", samples.astype(dtype))
+    recording = np.load(tmp_path / "cells.npy", mmap_mode="r")
+    # As floating-point rows of their own, these would take 64 MiB.
+    X = np.lib.stride_tricks.sliding_window_view(recording.ravel(), 512)[::16]
+    fusion = FusionDetector(pfa=0.1, cv=[(np.arange(13_000), np.arange(14_000, 14_300))])
+    tracemalloc.start()
+    fusion.fit(X, np.arange(len(X)) % 3 == 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * 2**20

@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 from scipy.optimize import approx_fprime
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
-from skradar import DopplerDetector, DopplerPriorClassifier, SteadinessDetector, TrackDetector
+from skradar import (
+    DopplerDetector,
+    DopplerPriorClassifier,
+    DopplerProfileClassifier,
+    SteadinessDetector,
+    TrackDetector,
+)
+from skradar._utils.series_classifier import fit_to_subsets
 from skradar.datasets import make_labelled_series, make_sea_clutter
+from skradar.detection.series._chirp import chirp_peak
 from skradar.detection.series._line_model import (
     BAND_SMOOTHNESS,
     N_BANDS,
@@ -17,6 +26,7 @@ from skradar.detection.series._line_model import (
 )
 from skradar.detection.series._sinusoids import ARC_FRAMES, best_sinusoid, sinusoid_bank
 from skradar.detection.series._sobel import sobel_peak
+from skradar.detection.series._sweeps import MARGIN, count_frames, swept_powers
 from skradar.detection.series._track import track_evidence
 from skradar.metrics import pd_at_pfa
 
@@ -121,3 +131,43 @@ def test_a_doppler_prior_helps_at_a_known_speed_and_costs_nothing_elsewhere(targ
     learnt = DopplerPriorClassifier().fit(X, y).decision_function
     search = DopplerDetector(0.5, n_reference=None).fit(X).score_samples
     assert low < pd_of(learnt, negatives, targets) - pd_of(search, negatives, targets) < high
+
+
+@pytest.mark.parametrize("length", [8, 37, 256])
+def test_the_short_filters_of_sweeps_equal_an_fft_for_each(length):
+    X = make_sea_clutter(6, 600, shape=None, random_state=0).reshape(3, 2, -1)
+    spare = length // 2 + -600 % (length // 2)
+    padded = np.pad(X, ((0, 0), (0, 0), (spare // 2, spare - spare // 2)))
+    time = (np.arange(length) + 0.5) / length - 0.5
+    filters = np.cos(np.pi * time) * np.exp(-2j * np.pi * np.arange(-4, 5)[:, None] * time**2)
+    starts = range(0, padded.shape[2] - length + 1, length // 2)
+    assert len(starts) == count_frames(600, length)
+    for start, power in zip(starts, swept_powers(X.astype("F"), length, length / 2), strict=True):
+        spectra = np.fft.fft(padded[..., None, start : start + length] * filters, 2 * length)
+        expected = np.linalg.norm(spectra, axis=1).swapaxes(0, 1)
+        error = np.sqrt(power[..., MARGIN:-MARGIN]) - expected
+        assert np.linalg.norm(error) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("n_pulses", [31, 300, 1000])
+def test_the_chirp_search_finds_the_weak_lines_that_a_dense_one_does(n_pulses):
+    rng = np.random.default_rng(0)
+    time, span = (np.arange(n_pulses) + 0.5) / n_pulses - 0.5, n_pulses / 8
+    doppler, sweep = rng.uniform(-1, 1, (2, 40, 1))
+    lines = np.exp(1j * np.pi * (n_pulses * doppler * time + span * sweep * time**2))
+    X = make_sea_clutter(40, n_pulses, shape=None, random_state=1) + lines * (25 / n_pulses) ** 0.5
+    bank = np.exp(-1j * np.pi * np.arange(-span, span, 1.0)[:, None] * time**2)
+    dense = [np.abs(np.fft.fft(x * bank, 8 * n_pulses)).max() ** 2 / np.vdot(x, x).real for x in X]
+    loss_db = 10 * np.log10(dense / chirp_peak(X[:, None], 0.125))
+    # The fine grid alone loses 0.1 dB on average, and up to 0.3.
+    assert -0.1 < loss_db.mean() < 0.2
+    assert np.mean(np.abs(loss_db) < 0.4) >= 0.9
+
+
+@pytest.mark.parametrize("model", [DopplerPriorClassifier(), DopplerProfileClassifier()])
+def test_a_fit_to_a_subset_sees_no_other_row(model):
+    X, y = make_labelled_series(40, 40, 256, target="fixed", snr_db=-5, random_state=0)
+    subset = np.arange(80) < 50
+    _, fitted = fit_to_subsets(clone(model), X, y, [~subset, subset])
+    alone = clone(model).fit(X[subset], y[subset])
+    np.testing.assert_allclose(fitted.decision_function(X), alone.decision_function(X), atol=1e-4)

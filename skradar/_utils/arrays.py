@@ -37,8 +37,8 @@ def to_unit_power(series: Array) -> Array:
     with np.errstate(all="ignore"):
         single = np.ascontiguousarray(series, dtype=np.complex64).view(np.float32)
         energy = energy_of(single)[..., None]
-    if not np.all((energy > 1e-24) & (energy < 1e30)):
-        single = to_unit_peak(series)[0].view(np.float32)
+    if not np.all(is_in_range := (energy > 1e-24) & (energy < 1e30)):
+        single = np.where(is_in_range, single, to_unit_peak(series)[0].view(np.float32))
         energy = energy_of(single)[..., None]
     return (single * np.sqrt(series.shape[-1] / (energy + (energy == 0)))).view(np.complex64)
 

@@ -13,7 +13,7 @@ from skradar._utils.arrays import spread_evenly, to_unit_power, without_offset
 from skradar._utils.labels import read_labels
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.parallel import (
-    BLOCK_VALUES,
+    TASK_VALUES,
     block_slices,
     gather,
     map_rows,
@@ -54,7 +54,7 @@ class _Recipe(NamedTuple):
 
     def block_rows(self, n_pulses: int) -> int:
         width = self.window_length // 4 if self.wants(TIME_FREQUENCY) else 2
-        return rows_per_block(n_pulses * width, BLOCK_VALUES)
+        return rows_per_block(n_pulses * width, TASK_VALUES)
 
     def prepare(self, rows: Array) -> tuple[Array, Array]:
         """Return rows of unit power, and the powers that they had."""

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from skradar._utils.arrays import frames_of, power_of, sine_taper, to_unit_peak, without_offset
 from skradar._utils.output import ArrayOutputMixin
-from skradar._utils.parallel import map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
 from skradar._utils.steps import StatelessTransformer
 from skradar._utils.validation import (
     Array,
@@ -175,7 +175,9 @@ class Spectrogram(ArrayOutputMixin, StatelessTransformer, auto_wrap_output_keys=
         )
         bins_per_row = max(max(height, self.window_length) * width, 2 * series.shape[1])
         progress = "Spectrogram" if self.verbose else None
-        return map_rows(make_images, series, rows_per_block(bins_per_row), progress=progress)
+        return map_rows(
+            make_images, series, rows_per_block(bins_per_row, TASK_VALUES), progress=progress
+        )
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         check_integer("window_length", self.window_length)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from skradar._utils.arrays import sample_rows
 from skradar._utils.channels import check_length, join_channels, map_series, validate_series
 from skradar._utils.labels import read_labels
-from skradar._utils.parallel import rows_per_block
+from skradar._utils.parallel import TASK_VALUES, rows_per_block
 from skradar._utils.row_means import Centring, learn_centring
 from skradar._utils.validation import Array, check_integer
 from skradar.processing._clutter_model import learn_clutter, separate_channels, whiten_clutter
@@ -173,7 +173,7 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             spectra=np.atleast_2d(self.spectrum_),
             centring=self._centring,
         )
-        return map_series(self, whiten, series, rows_per_block(series.shape[1]))
+        return map_series(self, whiten, series, rows_per_block(2 * series.shape[1], TASK_VALUES))
 
     def _validate(self, X: ArrayLike, *, reset: bool) -> Array:
         series = validate_series(self, X, reset=reset)

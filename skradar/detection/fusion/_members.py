@@ -127,8 +127,9 @@ def _fit_classifier(
     # It would sample as many rows itself.
     n_pulses = X.shape[1] // check_integer("n_channels", model.n_channels)
     rows = np.concatenate([shared_sample(codes == code, masks, n_pulses) for code in (0, 1)])
-    blocks = [(as_numeric(X[rows[block]]),) for block in block_slices(len(rows), block_rows(X))]
-    parts = run_tasks(fronts[0].transform, blocks, len(blocks), n_jobs=options.get("n_jobs"))
+    blocks = block_slices(len(rows), block_rows(X))
+    tasks = ((as_numeric(X[rows[block]]),) for block in blocks)
+    parts = run_tasks(fronts[0].transform, tasks, len(blocks), n_jobs=options.get("n_jobs"))
     seen = gather(map(np.asarray, parts), len(rows))
     return fit_to_subsets(model, seen, codes[rows], [mask[rows] for mask in masks], **options)
 

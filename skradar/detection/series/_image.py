@@ -6,7 +6,7 @@ import numpy as np
 
 from skradar._utils.arrays import POWER_FLOOR
 from skradar._utils.channels import check_length, decorrelate
-from skradar._utils.parallel import rows_per_block
+from skradar._utils.parallel import TASK_VALUES, rows_per_block
 from skradar._utils.validation import Array, check_integer
 from skradar.detection.series._base import SeriesDetector, Statistic
 from skradar.processing import Spectrogram
@@ -37,5 +37,5 @@ class ImageDetector(SeriesDetector):
         return partial(_of_spectrograms, statistic=statistic, window_length=length)
 
     def _block_rows(self, n_pulses: int) -> int:
-        # Eight images make the Radon transform's matrix products worth their while.
-        return min(8, rows_per_block(2 * n_pulses))
+        # Many images make the Radon transform's matrix products worth their while.
+        return min(24, rows_per_block(2 * n_pulses, TASK_VALUES))

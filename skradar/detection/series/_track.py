@@ -235,8 +235,8 @@ class TrackDetector(SeriesDetector):
         return partial(track_evidence, window_length=self.window_length, max_cycles=max_cycles)
 
     def _block_rows(self, n_pulses: int) -> int:
-        # Frames are taken one at a time, so the window sets what must fit in the cache.
+        # Frames are taken one at a time, and each call must outlast a hand-over of the lock.
         return min(
-            rows_per_block(18 * (self.window_length + MARGIN), 3 * BLOCK_VALUES),
-            rows_per_block(64 * n_pulses, LARGE_BLOCK_VALUES),
+            rows_per_block(18 * (self.window_length + MARGIN), 6 * BLOCK_VALUES),
+            rows_per_block(16 * n_pulses, LARGE_BLOCK_VALUES),
         )

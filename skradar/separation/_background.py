@@ -129,7 +129,7 @@ class Background:
 
     def discount_spikes(self, dwells: Array) -> None:
         """Fit some dwells again, with each cell divided by its own likely texture."""
-        law = self.law_in(self.is_reference)
+        law = self.law_in(np.ones_like(self.is_floor))  # The largest have axes of their own.
         self.weights[dwells] /= 1 + (law.scale * law.leverage)[dwells]
         self._whiten_again(dwells)
         self._find_axes()

@@ -76,9 +76,8 @@ def point_at_cells(
         basis += _leaks(basis * ((peaks > 0) / np.sqrt(peaks + 1))[..., None], is_plain)
     if not is_free.all():
         variances = power_of(fitted @ dwells.shaper).sum(axis=2)
-        basis += _leaks(
-            fitted * (~is_free / np.sqrt(variances * dwells.n_fitted))[..., None], is_plain
-        )
+        taken = fitted * (~is_free / np.sqrt(variances * dwells.n_fitted))[..., None]
+        basis += _leaks(taken, is_free)
     if is_clutter.any():
         # A strong target that is long in range may have passed for clutter.
         law = dwells.law_of(dwells.leverage_along(basis, is_clutter), is_clutter, has_floor=False)

@@ -39,5 +39,6 @@ def are_heavy_sources(outputs: Array, is_live: Array, n_independent: Array, risk
     logs /= np.sqrt(mean(logs**2)) + 1e-20
     together = mean(logs.sum(axis=1, keepdims=True) ** 2)[:, 0, 0] - rank
     together *= root_count / np.sqrt(2 * rank * (rank - 1))
-    limit = _OVERFIT[is_complex] * np.sqrt(share * rank * (rank - 1)) - ndtri(risk)
+    overfit = _OVERFIT[is_complex] * (1 + 2 * rank / root_count**2)
+    limit = overfit * np.sqrt(share * rank * (rank - 1)) - ndtri(risk)
     return (score > limit) & (together < np.maximum(3, score / 2))

@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, fdtri, gammaincinv, ndtri
+from scipy.special import betainc, betaincinv, gammaincinv, ndtri
 
+from skradar._utils import level_targets
 from skradar._utils.level_profile import fit_profile
 from skradar._utils.validation import Array
 from skradar.separation._groups import groups
 
-_CELLS_PER_STRETCH = 16
-_FALSE_UNEVEN = 0.003
-# The variance of a level's logarithm that is too small to matter, and that of a spiky texture.
-_EVEN, _SPIKY = 0.002, 0.05
+# The variance of a spiky texture's logarithm.
+_SPIKY = 0.05
 # Below the targets, and above the cells that an edge leaves too weak.
 _BULK = np.array([0.25, 0.5, 0.9])
 _BULK_SIGMAS = ndtri(_BULK[2]) - ndtri(_BULK[0])
@@ -63,26 +62,6 @@ def gaussian_spread(looks: Array) -> Array:
     return (np.log(gammaincinv(looks, _BULK[2]) / gammaincinv(looks, _BULK[0])) / _BULK_SIGMAS) ** 2
 
 
-def _may_be_uneven(ratios: Array) -> Array:
-    """Say in which dwells stretches of independent cells differ more than neighbours do.
-
-    It spares even dwells the fit of a profile.
-    """
-    size = min(_CELLS_PER_STRETCH, ratios.shape[1] // 4)
-    if size < 2:
-        return np.zeros(len(ratios), bool)
-    is_live = ratios > 0
-    logs = np.log(ratios + ~is_live).clip(-3, 3)
-    logs -= logs.sum(axis=1, keepdims=True) / (is_live.sum(axis=1, keepdims=True) + 1e-9) * is_live
-    stretches = logs[:, : logs.shape[1] // size * size].reshape(len(logs), -1, size)
-    excess = (stretches.sum(axis=2) / size) ** 2
-    changes = logs[:, 1:] - logs[:, :-1]
-    noise = np.vecdot(changes, changes) / (2 * size * changes.shape[1])
-    ratio = fdtri(excess.shape[1] - 1, logs.shape[1] / 2, 1 - _FALSE_UNEVEN)
-    limit = np.maximum(ratio * noise, noise + _EVEN)
-    return (excess.sum(axis=1) > excess.shape[1] * limit) | (excess.max(axis=1) > 20 * limit)
-
-
 def measure_law(
     leverage: Array, looks: Array, steps: Array, redundancy: Array, n_live: Array, error: Array
 ) -> Law:
@@ -105,8 +84,12 @@ def measure_law(
     median, seen = bulk(leverage)
     level, margin = median.repeat(leverage.shape[1], 1), np.ones(leverage.shape)
     is_uneven = np.zeros(len(leverage), bool)
-    for step, dwells in groups(steps):
-        dwells[dwells] = _may_be_uneven(leverage[dwells, ::step] / median[dwells])
+    for _, dwells in groups(steps + 1000 * (2 * looks[:, 0]).astype(int)):
+        step, alike = int(steps[dwells][0]), float(looks[dwells][0, 0])
+        # A quick test spares even dwells the fit. Targets have little say in it.
+        ratios = np.minimum(leverage[dwells] / median[dwells], 1 + 4 / alike**0.5)
+        with np.errstate(all="ignore"):
+            dwells[dwells] = level_targets.is_uneven(ratios[:, None], step, alike)
         if dwells.any():
             profile = fit_profile(leverage[dwells], looks[dwells], redundancy[dwells])
             shape, doubt = np.exp(profile.log_level), profile.doubt

@@ -22,7 +22,7 @@ from skradar.separation._pointing import MAX_CHANCE
 from skradar.separation._solvers import ALGORITHMS, Method
 
 
-def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
+def is_short(n_rows: Array | int, rank: int, is_complex: bool) -> Array | bool:
     """Say whether rows are so few that only a sparse source can stand out from the ghosts."""
     return n_rows <= 8 * rank * (1 + is_complex)
 
@@ -45,7 +45,7 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     is_rough = (is_spiky | holds_clutter(kinds).any(axis=1)) & has_floor
     # A mixture of as many sources as columns has no Gaussian floor.
     may_be_mixed = (is_spiky | (n_floor < rank) & ~has_floor) & (rank > 1)
-    may_be_mixed &= is_complex or method.order == 4
+    may_be_mixed &= (is_complex or method.order == 4) & (dwells.n_independent[:, 0] > 8 * rank)
     risk = dwell_risk(n_rows, rank * (1 + is_complex), ghost_rate)
 
     def blank(n_dwells: int) -> Results:
@@ -104,7 +104,7 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     # Dwells whose counts of independent cells round alike share a guard.
     grades = np.round(np.log(n_rows / dwells.n_independent[:, 0]) / np.log(1.2))
     counts = np.round(n_rows / 1.2**grades).astype(int)
-    is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
+    is_probed = is_short(counts, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
     is_searched = (counts > rank + 1) & ~(is_rough & is_probed)
     if (is_plain := is_searched & is_probed & has_floor).any():
         # A probe starts from a cell that stands out.

@@ -69,6 +69,14 @@ def test_coloured_clutter_is_seldom_taken_for_a_mixture(n_pulses, texture):
     assert PPSA().fit(stack).significant_.all(axis=1).mean() <= 0.02
 
 
+@pytest.mark.parametrize("texture", [None, "k"])
+@pytest.mark.parametrize(("n_cells", "n_pulses"), [(300, 12), (300, 4), (1200, 8)])
+def test_few_independent_cells_are_not_taken_for_a_mixture(n_cells, n_pulses, texture):
+    options = {"taper": "blackmanharris", "oversample": 4, "slope_db": 6, "texture": texture}
+    stack, _ = make_background(60, n_cells=n_cells, n_pulses=n_pulses, random_state=0, **options)
+    assert not PPSA().fit(stack).significant_.all(axis=1).any()
+
+
 @pytest.mark.parametrize("detected", DETECTED)
 @pytest.mark.parametrize("name", ["even", "hann", "k 1"])
 def test_a_stack_of_powers_or_decibels_is_refused(name, detected):

@@ -49,15 +49,18 @@ class TablesForEchoes(ABC):
         ----------
         X : array-like of shape (n_cells, n_pulses) or (n_dwells, n_cells, n_pulses)
             Echoes or a stack.
-        y : None
-            Ignored.
+        y : array-like, optional
+            Labels, from which nothing is learnt.
 
         Returns
         -------
         outputs : ndarray of shape (n_cells, n_outputs) or (n_dwells, n_cells, n_outputs)
             A stack stays an array whatever ``set_output`` asks for.
         """
-        return self._package(X, self._transform(X, refit=True))
+        return self._package(X, self._fit_transform(X, y))
+
+    def _fit_transform(self, X: ArrayLike, y: Any) -> Array:
+        return self._transform(X, refit=True)
 
     def _package(self, X: ArrayLike, outputs: Array) -> Array:
         if outputs.ndim == 3:

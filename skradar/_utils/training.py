@@ -103,22 +103,27 @@ def _near_clutter(stack: Array, live: Array, is_odd: Array, scale: Array) -> Arr
     return is_clutter
 
 
-def _patches(stack: Array, whitening: Array, is_odd: Array, redundancy: Array) -> Array:
-    """Say which odd cells form a patch of clutter, such as a shower, which is longer than a target.
+def _patches(
+    stack: Array, whitening: Array, is_odd: Array, is_raised: Array, redundancy: Array
+) -> Array:
+    """Say which odd cells are of a patch of clutter: a run of raised cells longer than a target.
 
-    Its cells are more alike than spikes of white noise, and less so than a convoy's.
+    Its cells are less alike than a convoy's. Among spikes, chance makes runs too, but their cells
+    are no more alike than white noise.
     """
     is_clutter = np.zeros_like(is_odd)
     lengths = np.round(_TARGET_CELLS * redundancy[:, 0]).astype(int)
-    for dwell in np.flatnonzero(is_odd.sum(axis=1) > lengths):
-        window = 2 * lengths[dwell] + 1
-        is_dense = uniform_filter1d(1.0 * is_odd[dwell], window, mode="constant") > 0.5
-        for (run,) in find_objects(label(maximum_filter1d(is_dense, window))[0]):
-            rows = stack[dwell, run][is_odd[dwell, run]]
-            rows = rows[spread_evenly(len(rows), 32)] @ whitening[dwell]
-            rows /= np.sqrt(energy_of(rows))[:, None] + 1e-300
-            likeness = np.median(power_of(rows @ rows.conj().T))
-            is_clutter[dwell, run] = 2.5 / rows.shape[1] < likeness < 0.9
+    for dwell in np.flatnonzero(is_odd.any(axis=1) & (is_raised.sum(axis=1) > lengths)):
+        window, odd = 2 * lengths[dwell] + 1, is_odd[dwell]
+        is_dense = uniform_filter1d(1.0 * is_raised[dwell], window, mode="constant") > 0.5
+        in_run = maximum_filter1d(is_dense, window)
+        least = 2.5 / stack.shape[2] if np.mean(odd & ~in_run) > 0.03 else 0.0
+        for (run,) in find_objects(label(in_run)[0]):
+            rows = stack[dwell, run][odd[run]]
+            if len(rows) > 2:
+                rows = rows[spread_evenly(len(rows), 32)] @ whitening[dwell]
+                rows /= np.sqrt(energy_of(rows))[:, None] + 1e-300
+                is_clutter[dwell, run] = least < np.median(power_of(rows @ rows.conj().T)) < 0.9
     return is_clutter & is_odd
 
 
@@ -148,7 +153,9 @@ def peak_ratios(
     dwells, cells, axes = found = np.nonzero(ratios > 1)
     (near, is_near), (far, is_far) = (_neighbours(live, dwells, cells, side) for side in (-1, 1))
     before, behind = (relative[dwells[:, None], side, axes[:, None]] for side in (near, far))
-    onset = 5 * median_of(behind * _fall(cells, far), is_far)
+    # Wherever it starts, it may fall as fast as it does from short range.
+    nearer = np.minimum(cells, _NEIGHBOURS[0])
+    onset = 5 * median_of(behind * _fall(nearer, nearer[:, None] + _NEIGHBOURS), is_far)
     before, behind = median_of(before, is_near), median_of(behind, is_far)
     # Sidelobes fall away on both sides. Where they do not, steep clutter may start.
     is_hump = (_OVER_CLUTTER * before > behind) & (is_near.sum(axis=1, keepdims=True) > 3)
@@ -288,11 +295,14 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
     looks = looks_of(stack, stack.shape[2])[0, 0]
     ratio = max(_OUTLIER_RATIO, gammainccinv(looks, 1e-4) / gammainccinv(looks, 0.5))
     distances = _distances(stack, covariance, live)
-    kept = live & (distances <= ratio * median_of(distances, live))
+    usual = median_of(distances, live)
+    kept = live & (distances <= ratio * usual)
     kept |= _near_clutter(stack, live, live & ~kept, covariance.scale)
     changed = np.any(kept != live, axis=1)
     _refit(covariance, changed, stack, kept, *floor)
-    patches = _patches(stack, covariance.whitening(1.0), live & ~kept, repeats)
+    patches = _patches(
+        stack, covariance.whitening(1.0), live & ~kept, distances > ratio**0.5 * usual, repeats
+    )
     kept |= patches
     _refit(covariance, patches.any(axis=1), stack, kept, *floor)
     if np.any(changed & (covariance.rank[:, 0, 0] > 0)):

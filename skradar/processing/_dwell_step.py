@@ -1,6 +1,6 @@
 """What the classical steps share: validation, and the walk over blocks of dwells."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from skradar._utils.correlation import sample_of
 from skradar._utils.dwells import Kernel, map_dwells
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.parallel import map_rows, rows_per_block
-from skradar._utils.sample_kind import is_real_valued
+from skradar._utils.sample_kind import check_amplitudes, is_real_valued
 from skradar._utils.steering import Bank, label_filters, make_bank
 from skradar._utils.steps import StatelessTransformer
 from skradar._utils.validation import DWELLS, Array, as_numeric, validate_input
@@ -21,6 +21,8 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
     """A step that processes each dwell by itself, and gives each cell new columns."""
 
     _was_real: bool | None = None
+    # Whether powers, magnitudes and decibels need labels, without which no threshold would hold.
+    _is_coherent = False
 
     def _kernel(self, X: Array) -> Kernel:
         """Check the parameters against X, and return the function that processes one block.
@@ -49,25 +51,29 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
         ----------
         X : array-like of shape (n_cells, n_columns) or (n_dwells, n_cells, n_columns)
             Echoes or a stack.
-        y : None
-            Ignored.
+        y : array-like, optional
+            Labels, of which only their presence counts. Without them a coherent filter refuses
+            powers, magnitudes and decibels.
 
         Returns
         -------
         self : object
             The step.
         """
-        self._fit(X)
+        self._fit(X, y)
         return self
 
+    def _fit_transform(self, X: ArrayLike, y: Any) -> Array:
+        return self._process(*self._fit(X, y))
+
     def _transform(self, X: ArrayLike, *, refit: bool) -> Array:
-        if refit:
-            return self._process(*self._fit(X))
-        X = validate_input(self, X, DWELLS, reset=False, keep_integers=True)
+        X = validate_input(self, X, DWELLS, reset=refit, keep_integers=True)
         return self._process(X, self._kernel(X))
 
-    def _fit(self, X: ArrayLike) -> tuple[Array, Kernel]:
+    def _fit(self, X: ArrayLike, y: ArrayLike | None = None) -> tuple[Array, Kernel]:
         X = validate_input(self, X, DWELLS, reset=True, keep_integers=True)
+        if self._is_coherent and y is None:
+            check_amplitudes(X, f"Without labels, {type(self).__name__}")
         self._was_real = None
         kernel = self._kernel(X)
         self._describe_output(X)

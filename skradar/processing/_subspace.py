@@ -95,6 +95,8 @@ class SubspaceClutterFilter(OneToOneFeatureMixin, DwellStep):
     True
     """
 
+    _is_coherent = True
+
     def __init__(
         self,
         rank: int | None = None,

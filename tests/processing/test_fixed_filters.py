@@ -3,9 +3,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import get_window
 
-from skradar import DopplerFilterBank, NoncoherentIntegrator, PulseCanceller, PulseCompressor
+from skradar import (
+    DopplerFilterBank,
+    NoncoherentIntegrator,
+    PulseCanceller,
+    PulseCompressor,
+    SubspaceClutterFilter,
+)
 from skradar._utils.steering import make_bank
-from skradar.datasets import get_scene, make_dwells
+from skradar.datasets import get_scene, make_background, make_dwells
 
 
 def noise(*shape):
@@ -175,3 +181,19 @@ def test_real_samples_stored_as_complex_get_the_real_bank_unless_a_fit_says_othe
     assert_allclose(DopplerFilterBank().transform(real + 0j), DopplerFilterBank().transform(real))
     assert DopplerFilterBank().fit(real + 1j).transform(real + 0j).shape == (20, 32)
     assert DopplerFilterBank().transform(np.ones((20, 16), complex)).shape == (20, 32)
+
+
+@pytest.mark.parametrize(
+    "step", [DopplerFilterBank(), PulseCompressor([1, 1]), SubspaceClutterFilter()], ids=repr
+)
+def test_a_coherent_filter_takes_detected_samples_only_with_labels(step):
+    X, y = make_background(4, n_targets=1, random_state=0)
+    for detected in (np.abs(X), np.abs(X) ** 2, 20 * np.log10(np.abs(X))):
+        with pytest.raises(ValueError, match="needs amplitudes"):
+            step.fit_transform(detected)
+        assert step.fit_transform(detected, y).shape[:2] == y.shape
+
+
+def test_the_integrator_refuses_decibels():
+    with pytest.raises(ValueError, match="looks like decibels"):
+        NoncoherentIntegrator().fit(20 * np.log10(np.abs(make_background(random_state=0)[0])))

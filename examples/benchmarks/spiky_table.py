@@ -52,9 +52,14 @@ SIZES = {"tiny": (2, 1, 2, 1), "default": (100, 3, 200, None)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", choices=SIZES, default="default")
 TABLES = ("families", "filters", "targets", "dwell")
+parser.add_argument("--sea", help="a .npy file of I/Q, whose last row gives one more texture")
 parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
 args = parser.parse_args()
 n_fitted, n_fits, n_counted, n_rows = SIZES[args.size]
+if args.sea:
+    series = np.load(args.sea)[-1]
+    powers = np.mean(np.abs(series - series.mean()).reshape(-1, 64) ** 2, axis=1)
+    TEXTURES |= {"Real sea": {"texture": powers}, "Narrow real sea": {"texture": powers, **NARROW}}
 
 
 def outputs(step, n_dwells, seed, **options):

@@ -142,8 +142,9 @@ def fit_spiky_tail(
     laws = textured_laws(gaussian, pfa, int(np.clip(n_free, MAX_LAWS // 4, MAX_LAWS)))
     laws, shares, prior = _aligned(laws, ordered, n_free, wide, has_targets)
     # The rate that a fitted tail gives errs by a factor, so its mean is over its median.
-    aim = pfa * (1 - 0.15 * wide)
-    rates = np.minimum([aim, _AMONG_TARGETS * pfa, LAW_TOLERANCE * pfa, 0.1], 0.99)
+    n_alarms = pfa * n_free
+    aim = pfa * (1 - wide * (0.14 + 0.5 / (1 + n_alarms) ** 2))
+    rates = np.minimum([aim, min(aim, _AMONG_TARGETS * pfa), LAW_TOLERANCE * pfa, 0.1], 0.99)
     level, cautious, lenient, tops = laws.levels(rates).T
 
     # Errors in a level widen the scores, but mostly downwards, so such laws share in the trust.
@@ -165,12 +166,12 @@ def fit_spiky_tail(
 
     # Where the scores show the rate themselves, a law only chooses within their error, and the less
     # freely the farther it is from a trusted one. Less the targets beyond, they are an upper bound.
-    n_alarms, shown, wanted = pfa * n_free, np.array([level, level]), np.array([level, cautious])
+    shown, wanted = np.array([level, level]), np.array([level, cautious])
     if n_alarms >= 2:
         doubt = np.exp((2 - 1.3 * wide if trust else 1) / np.sqrt(n_alarms))
         beyond = np.sum(targets[:, 1:] * (edges > cautious[:, None]), axis=1) / n_free
         greatest = _quantiles(ordered, aim / doubt + np.array([0 * beyond, beyond]))
-        least = [_quantiles(ordered, np.array([aim * doubt])), [-np.inf]]
+        least = np.append(_quantiles(ordered, np.array([aim * doubt])), -np.inf)[:, None]
         shown, wanted = np.clip([shown, wanted], least, greatest)
     shown, wanted = shown[: len(evidence)], wanted[: len(evidence)]
     # Weak targets can add as many alarms as a slight texture, so among them it takes more.

@@ -15,7 +15,7 @@ from skradar._utils.spikiness import (
     check_law,
     fit_spiky_tail,
 )
-from skradar._utils.textures import Law
+from skradar._utils.thresholds import Calibration
 from skradar._utils.validation import Array, as_numeric
 from skradar.detection.dwell._cfar_channels import count_channels
 from skradar.detection.dwell._cfar_input import Reading
@@ -26,6 +26,7 @@ from skradar.detection.dwell._cfar_suspects import are_tones, in_fixed_targets, 
 _BULK_VALUES, _TAIL_VALUES = 2**19, 2**21
 # The bulk of a channel lies below the level that noise exceeds at this rate.
 _SHOULDER = 0.03
+_NOTHING = Calibration(0.0, "analytic", (0.0, 0.0), 0)
 
 
 class Survey(NamedTuple):
@@ -138,6 +139,22 @@ def _group_peaks(
     return 10 * np.log10(peaks), is_cleared
 
 
+def _fit_groups(
+    peaks: Array, is_fixed: Array, step: int, fits: list[partial[Calibration]], trust: float
+) -> Iterator[Calibration]:
+    """Fit each group's peaks in the cells where no earlier group alarms: a spike is one alarm."""
+    highest = peaks.max(axis=0)
+    median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
+    # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
+    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
+    for scores, fit in zip(peaks, fits, strict=True):
+        values = scores[is_open & (scores > -np.inf)]
+        found = fit(values, trust=min(trust, 0.4)) if values.size else _NOTHING
+        is_open &= scores <= found.threshold
+        trust = 0.4
+        yield found
+
+
 @np.errstate(all="ignore")
 def survey(
     read: Callable[[int], Iterator[Array]],
@@ -153,79 +170,72 @@ def survey(
     share of the Pfa and its own threshold. A textbook method only learns how far off it is.
     ``trust`` is the prior chance that the formula holds.
     """
-    blocks = read(_BULK_VALUES)
+    blocks, step = read(_BULK_VALUES), plan.window.rows.step
     first = next(blocks)
     _, n_cells, n_channels = first.shape
     noise, redundancy = _usual_noise(plan, n_cells), reading.correlation.redundancy
+    everything, gains = np.ones(n_channels, bool), np.ones(n_channels)
     plan = plan._replace(pfa=float(-np.expm1(np.log1p(-pfa) / n_channels)))
     powers = np.concatenate([_ratios(block, plan) for block in chain([first], blocks)], axis=1)
     powers *= noise.level(plan.pfa) / noise.level(_SHOULDER)
-    everything, ones = np.ones(n_channels, bool), np.ones(n_channels)
-    step, peaks = plan.window.rows.step, 10 * np.log10(powers.max(axis=0))
+    peaks = 10 * np.log10(powers.max(axis=0))
     high = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(_SHOULDER))
-    is_fixed = np.zeros(n_cells, bool)
-    if has_targets and len(peaks) >= 5:
-        is_fixed = in_fixed_targets(peaks > high, step)
+    is_fixed = in_fixed_targets(peaks > high, step) & has_targets
     is_out = is_fixed | in_sidelobes(peaks, step, high + 7)
     powers[:, is_out] = 0
     if not powers.any():
-        return Survey(plan, ones, ~everything, (0.0, 1.0))
+        return Survey(plan, gains, ~everything, (0.0, 1.0))
+
     texture, error = _texture(powers, plan.looks, step)
     is_plain = texture > 0.05 + 3.5 * error
     clear = everything if is_plain.all() else ~is_plain
-    usual = powers[:, : len(first)].transpose(1, 2, 0)
-    share = count_channels(first, usual, clear, plan, pfa) / clear.sum()
+    share = count_channels(first, powers[:, : len(first)].transpose(1, 2, 0), clear, plan, pfa)
+    share /= np.count_nonzero(clear)
     if plan.method == "auto":
         plan = plan._replace(pfa=float(-np.expm1(np.log1p(-pfa) / max(share * n_channels, 1))))
-
-    def law_of(group: Array) -> Law:
-        size = int(group.sum())
-        return partial(_peak_law, noise, size, max(share * size, 1), pfa * size / n_channels)
-
-    peaks = peaks[~is_out & (peaks > -np.inf)]
     peaks += 10 * np.log10(noise.level(_SHOULDER) / noise.level(plan.pfa))
+    is_live = peaks > -np.inf
+
+    def asked_of(group: Array) -> dict[str, Any]:
+        size, rate = np.count_nonzero(group), pfa * float(group.mean())
+        law = partial(_peak_law, noise, size, max(share * size, 1), rate)
+        return {"pfa": rate, "gaussian": law, "redundancy": redundancy}
+
+    def with_formula(low: float, high: float) -> Survey:
+        # Cells that were left out as targets may be none, so their alarms count here.
+        doubt = np.exp(-reading.looks_error * np.log(plan.pfa))
+        interval = low / doubt, min(high * doubt, 1)
+        interval = bounded_by_alarms(interval, peaks[is_live], pfa, redundancy)
+        return Survey(plan, gains, is_plain, interval)
+
+    scores = peaks[is_live & ~is_out]
     if plan.method != "auto":
-        found, is_doubted = check_law(peaks, pfa, law_of(everything), redundancy)
+        found, is_doubted = check_law(scores, **asked_of(everything))
         low, high = found.pfa_interval
-        interval = low * share, 1.0 if is_doubted or is_plain.any() else high
-        return Survey(plan, ones, is_plain, bounded_by_alarms(interval, peaks, pfa, redundancy))
-    # Looks that were measured take up a texture in the bulk, so its silence says little.
-    trust = trust / 2 if reading.looks_error else trust
-    # A texture too slight for any one channel may show in all of them together.
+        return with_formula(low * share, 1.0 if is_doubted or is_plain.any() else high)
+    # Looks that were measured take up a texture in the bulk, so its silence says little. And a
+    # texture too slight for any one channel may show in all of them together.
     sign = max(texture.mean() - 0.012, 0) / error * (share * n_channels) ** 0.5
-    trust = max(trust * min(4 * np.exp(-(sign**2) / 2), 1), 0.1)
-    given: dict[str, Any] = {"redundancy": redundancy, "has_targets": has_targets}
+    trust *= min(4 * np.exp(-(sign**2) / 2), 1) / (2 if reading.looks_error else 1)
+    trust = max(trust, 0.1)
     if not is_plain.any():
-        found = calibrate_blind(peaks, pfa, law_of(everything), trust=trust, **given)
+        found = calibrate_blind(
+            scores, has_targets=has_targets, trust=trust, **asked_of(everything)
+        )
         if found.source == "analytic":
-            doubt = np.exp(np.array([1, -1]) * reading.looks_error * np.log(plan.pfa))
-            low, high = np.minimum(found.pfa_interval * doubt, 1).tolist()
-            return Survey(plan, ones, is_plain, (low, high))
+            return with_formula(*found.pfa_interval)
 
     groups = _groups(powers.reshape(n_channels, -1), texture, error)
-    del powers, usual
-    shapes = _shapes(texture - error, plan.looks)
-    textured = plan._replace(shapes=tuple(shapes))
+    del powers
+    textured = plan._replace(shapes=tuple(_shapes(texture - error, plan.looks)))
     skips_tones = has_targets and plan.scale == "amplitude" and bool(is_plain.all())
-    peaks, is_cleared = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
-    given["targets_are_rare"] = is_cleared
-    highest = peaks.max(axis=0)
-    median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
-    # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
-    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
-    gains, bounds, trust = ones, np.zeros(2), min(trust, 0.4)
-    for group, scores in zip(groups, peaks, strict=True):
-        if not (values := scores[is_open & (scores > -np.inf)]).size:
-            continue
-        found = fit_spiky_tail(
-            values, pfa * group.mean(), law_of(group), trust=min(trust, 0.4), **given
-        )
-        gains[group] = 10 ** (np.clip(found.threshold, 0, 150) / 10)
+    scores, is_cleared = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
+    fit = partial(fit_spiky_tail, has_targets=has_targets, targets_are_rare=is_cleared)
+    fits = [partial(fit, **asked_of(group)) for group in groups]
+    bounds = np.zeros(2)
+    for group, found in zip(groups, _fit_groups(scores, is_fixed, step, fits, trust), strict=True):
+        gains[group] = 10 ** (min(found.threshold, 150) / 10) if found.source == "tail" else 1
         bounds += found.pfa_interval
-        # A spike that alarms in several groups is one alarm.
-        is_open &= scores <= found.threshold
-    is_spiky = gains > 1
-    if is_spiky.any() or is_plain.any():
-        plan = textured
+    is_spiky = is_plain | (gains > 1)
     low, high = np.minimum(bounds, 1).tolist()
-    return Survey(plan, gains, is_spiky | is_plain, (low, high))
+    return Survey(textured if is_spiky.any() else plan, gains, is_spiky, (low, high))

@@ -9,6 +9,8 @@ from skradar._utils.validation import Array
 
 def in_fixed_targets(is_high: Array, step: int) -> Array:
     """Say which cells stand out in most dwells, or lie beside one. A texture keeps to no place."""
+    if len(is_high) < 5:
+        return np.zeros(is_high.shape[1], bool)
     rates = is_high.mean(axis=0)
     usual = max(float(np.median(rates)), 0.02)
     is_fixed = rates > max(0.5, usual + 5 * np.sqrt(usual / len(is_high)))
@@ -37,5 +39,7 @@ def are_tones(rows: Array, heights: Array) -> tuple[Array, bool]:
         dopplers = np.exp(2j * np.pi * amplitudes[is_sharp].argmax(axis=1) / amplitudes.shape[1])
         if 16 <= len(dopplers) < 0.2 * len(rows) and abs(dopplers.mean()) < 0.3:
             is_tone |= is_sharp
-        is_cleared &= limit < 0.55 * rows.shape[1] and np.count_nonzero(is_sharp & ~is_tone) < 16
-    return is_tone, bool(is_cleared)
+        # In narrow clutter no tone can pass the limit.
+        if limit > 0.55 * rows.shape[1] or np.count_nonzero(is_sharp & ~is_tone) >= 16:
+            is_cleared = False
+    return is_tone, is_cleared

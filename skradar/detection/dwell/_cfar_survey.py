@@ -179,9 +179,9 @@ def survey(
     powers = np.concatenate([_ratios(block, plan) for block in chain([first], blocks)], axis=1)
     powers *= noise.level(plan.pfa) / noise.level(_SHOULDER)
     peaks = 10 * np.log10(powers.max(axis=0))
-    high = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(_SHOULDER))
-    is_fixed = in_fixed_targets(peaks > high, step) & has_targets
-    is_out = is_fixed | in_sidelobes(peaks, step, high + 7)
+    rare = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(_SHOULDER))
+    is_fixed = in_fixed_targets(peaks > rare, step) & has_targets
+    is_out = is_fixed | in_sidelobes(peaks, step, rare + 7)
     powers[:, is_out] = 0
     if not powers.any():
         return Survey(plan, gains, ~everything, (0.0, 1.0))
@@ -197,7 +197,7 @@ def survey(
     is_live = peaks > -np.inf
 
     def asked_of(group: Array) -> dict[str, Any]:
-        size, rate = np.count_nonzero(group), pfa * float(group.mean())
+        size, rate = int(group.sum()), pfa * float(group.mean())
         law = partial(_peak_law, noise, size, max(share * size, 1), rate)
         return {"pfa": rate, "gaussian": law, "redundancy": redundancy}
 

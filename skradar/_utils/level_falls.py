@@ -58,7 +58,7 @@ def _falling_runs(values: Array, live: Array, is_high: Array, step: int) -> _Run
     n_faded = 3 * step - rises.argmax(axis=1)
     index, exists = cells_around(rows, cells - n_faded, np.arange(-7 * step, -step), n_cells)
     is_live = exists & live.take(index)
-    ahead = np.where(is_live.any(axis=1), _mean(values.take(index), is_live), -np.inf)
+    ahead = np.where(is_live.any(axis=1), median_of(values.take(index), is_live)[:, 0], -np.inf)
     index, exists = cells_around(rows, cells - n_faded, np.arange(len(steps)), n_cells)
     is_live, seen, stands_out = exists & live.take(index), values.take(index), is_high.take(index)
     in_run = np.logical_and.accumulate(is_run.take(index) | (steps * step < n_faded[:, None]), 1)

@@ -49,6 +49,7 @@ class Pieces(NamedTuple):
     firsts: Array
     sizes: Array
     is_steep: Array  # the pieces in which clutter falls as a power of range
+    nearest: Array  # (n,): each cell, or the nearest that has a say if it lies beyond them all
     weights: Array  # (n,): one over each value's variance, or zero if it has no say
     terms: Array  # (N_TERMS, n): orthonormal under the weights, within each piece
 
@@ -114,10 +115,9 @@ def _make_pieces(starts: Array, weights: Array, fall: Array, step: int) -> Piece
     high = np.maximum(np.maximum.reduceat(cells * is_used, firsts), firsts)
     low = np.minimum(np.minimum.reduceat(np.where(is_used, cells, starts.size), firsts), high)
     terms = np.empty((N_TERMS, starts.size))
-    pieces = Pieces(firsts, sizes, fall.take(low) > 0, weights.ravel(), terms)
-    low = pieces.spread(low)
-    cells = np.minimum(np.maximum(cells, low), pieces.spread(high))
-    place = (cells - low) / 16
+    cells = np.minimum(np.maximum(cells, low.repeat(sizes)), high.repeat(sizes))
+    pieces = Pieces(firsts, sizes, fall.take(low) > 0, cells, weights.ravel(), terms)
+    place = (cells - pieces.spread(low)) / 16
     terms[0], terms[1], terms[2], terms[3] = 1, place, place**2, place**2 * place
     if pieces.is_steep.any():
         steep = np.flatnonzero(pieces.spread(pieces.is_steep))
@@ -246,14 +246,15 @@ def fit_rows(
         fall *= np.clip(share, 0.01, 1)[:, None]
 
     rest, is_alive = clipped - fall, live & (values > floor - _BELOW * deviation)
-    used = is_alive & (is_clutter | ~is_high)
-    variance = _local_variance(rest, used, usual, step)
+    used, is_near = is_alive & (is_clutter | ~is_high), values < pilot + 2.5
+    # Where clutter fades as one channel does, cells pass the usual limit that are no targets.
+    variance = _local_variance(rest, used | (is_alive & trusted & is_near), usual, step)
     used |= is_alive & trusted & (values < pilot + _ABOVE * np.sqrt(variance))
     n_independent = live.sum(axis=1) / redundancy[:, 0]
     pieces, level, error = _fit_best_pieces(
         rest, used / (variance * redundancy), fall, n_independent, step
     )
-    level += fall
+    level += fall.take(pieces.nearest).reshape(fall.shape)
     doubtful = cells_at_edges(values, variance, live / redundancy, level, pieces.firsts, step)
     if step > 1:
         wrapped = cells_wrapped_to(values, variance, live, level, step)

@@ -66,8 +66,8 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     # Noise leaves half its power unexplained in a channel that is lit, and a fifth in the others.
     lit = np.mean(power > (4 / n_channels) * floor[:, None], axis=1)
     allowed = 1.8 * floor * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
-    # Among few channels, the narrowest clutter would hide in that noise.
-    allowed = np.minimum(allowed, 1.5e-4 * n_channels**2 * weights)
+    # Weak clutter would hide in that noise, and among few channels so would the narrowest.
+    allowed = np.minimum(allowed, min(1.5e-4 * n_channels**2, 0.04) * weights)
     votes = np.where(is_strong & np.roll(is_strong, step, axis=1), allowed - weights * unlike, 0)
     votes = convolve1d(votes, np.ones(_LONG_STEPS * step + 1), mode="constant")
     return (totals > 2.5 * floor) & (votes > 0)

@@ -11,6 +11,8 @@ from skradar._utils.validation import Array
 
 # The chi-square that earns a slope. Chance gives it to 1% of pieces.
 SLOPE = 7.0
+# A line much steeper than this, in natural logarithms a step, is likelier to be an edge.
+_USUAL_SLOPE = 0.06
 _MIN_PIECE = 3
 # An edge may lie this far from its break, wherever the data are at most e**3 times less likely.
 _EDGE_STEPS, _EDGE_DOUBT = 16, 3.0
@@ -18,11 +20,11 @@ _EDGE_STEPS, _EDGE_DOUBT = 16, 3.0
 _OUTLIER = -10.0
 
 
-def _explained(sums: Array) -> Array:
+def _explained(sums: Array, step: int) -> Array:
     """Return what a constant or a line explains, from weighted sums of 1, t, t t, z and t z."""
     total = sums[0] + 1e-9
     centre = sums[1] / total
-    spread = sums[2] - sums[1] * centre + 1e-3
+    spread = sums[2] - sums[1] * centre + (step / _USUAL_SLOPE) ** 2
     return sums[3] ** 2 / total + np.maximum((sums[4] - sums[3] * centre) ** 2 / spread - SLOPE, 0)
 
 
@@ -48,11 +50,11 @@ def find_breaks(values: Array, weights: Array, starts: Array, price: Array, step
         firsts = sizes.cumsum() - sizes
         places = np.arange(sizes.sum()) + (low + least - firsts).repeat(sizes)
         here, before, after = sums.take(places, axis=1), sums[:, low], sums[:, high]
-        gain = _explained(here - before.repeat(sizes, 1))
-        gain += _explained(after.repeat(sizes, 1) - here)
+        gain = _explained(here - before.repeat(sizes, 1), step)
+        gain += _explained(after.repeat(sizes, 1) - here, step)
         best = np.maximum.reduceat(gain, firsts)
         tops = np.flatnonzero(gain >= (best - 1e-3).repeat(sizes))
-        is_real = best > _explained(after - before) + price[low // (n_cells + 1)]
+        is_real = best > _explained(after - before, step) + price[low // (n_cells + 1)]
         cuts = places[tops[tops.searchsorted(firsts[is_real])]]
         is_bound.flat[cuts] = True
         low, high = np.append(low[is_real], cuts), np.append(cuts, high[is_real])

@@ -11,7 +11,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import zeta
 
-from skradar._utils.level_profile import N_TERMS, Fit, Pieces, fit_rows
+from skradar._utils.level import running_median
+from skradar._utils.level_profile import N_TERMS, TARGET_STEPS, Fit, Pieces, fit_rows
+from skradar._utils.level_targets import stretch_means
 from skradar._utils.validation import Array
 
 
@@ -96,19 +98,36 @@ def _of_each(logs: Array, fit: Fit, single: float, redundancy: float) -> tuple[A
     return level, np.maximum(error, own_error, out=error)
 
 
-def fit_channels(power: Array, suspects: Array, looks: float, step: int) -> ChannelLevels:
+def _are_chance(has_peak: Array, total: Array, live: Array, step: int) -> Array:
+    """Say which peaks leave their cell's log ``total`` power like that of most cells around.
+
+    In a short patch of clutter, one channel among many is always far above its own low median.
+    """
+    is_chance, rows = np.zeros_like(has_peak), np.flatnonzero(has_peak.any(axis=1))
+    if len(rows):
+        reach, n_live = TARGET_STEPS * step, live[rows].cumsum(axis=1)
+        is_usual = total[rows] < running_median(total[rows], live[rows], reach) + 0.4
+        # At an end, a long target is most of the cells around.
+        is_inner = np.minimum(n_live, n_live[:, -1:] - n_live) > 8 * step
+        is_chance[rows] = has_peak[rows] & is_usual & is_inner
+    return is_chance
+
+
+def fit_channels(
+    power: Array, has_peak: Array, is_long: Array, looks: float, step: int
+) -> ChannelLevels:
     """Fit each channel of ``power`` (n_dwells, n_channels, n_cells), where zeros are blanked.
 
-    ``suspects`` (n_dwells, n_cells) are cells that stand out in some channel. Each value is a sum
-    of ``looks`` complex powers, and cells ``step`` apart are independent.
+    The masks (n_dwells, n_cells) say which cells stand out in some channel, and which are of
+    convoys. Each value is a sum of ``looks`` complex powers, and cells ``step`` apart are
+    independent.
     """
     n_dwells, n_channels, _ = power.shape
-    live = np.ones(suspects.shape, bool)
-    if not (is_positive := power > 0).all():
-        live = np.asarray(is_positive.any(axis=1))
-        least = np.min(power, axis=2, where=is_positive, initial=np.inf, keepdims=True)
-        power = np.maximum(power, np.where(least < np.inf, least, 1))
-    logs = np.log(power)
+    live, means = np.asarray(power.max(axis=1) > 0), stretch_means(power, step)
+    # A quantised sample is often zero, or rounding error, whose logarithm would outweigh all.
+    lowest = np.where(means > 0, means, np.inf).min(axis=2, keepdims=True)
+    floor = np.maximum(np.where(lowest < np.inf, 2e-3 * lowest, 1), np.finfo(power.dtype).tiny)
+    logs = np.log(power := np.maximum(power, floor))
     centres = logs.mean(axis=2, keepdims=True)
     logs = np.subtract(logs, centres, out=logs).mT.astype(np.float32, order="C")
     # The trigamma function, and how many adjacent log powers are worth one behind usual tapers.
@@ -116,7 +135,7 @@ def fit_channels(power: Array, suspects: Array, looks: float, step: int) -> Chan
     repeats = np.full((n_dwells, 1), redundancy)
     if n_channels == 1:
         values = logs[..., 0].astype(float)
-        fit = fit_rows(values, live, np.full((n_dwells, 1), single), repeats, step, suspects)
+        fit = fit_rows(values, live, np.full((n_dwells, 1), single), repeats, step, has_peak)
         error = fit.error * single / fit.variance.min(axis=1, keepdims=True)
         # A cell has drawn the level towards itself, which matters where it varies little.
         leverage = np.minimum(fit.error / fit.variance, 0.2)
@@ -125,11 +144,13 @@ def fit_channels(power: Array, suspects: Array, looks: float, step: int) -> Chan
         level, cautious = np.exp([fit.level, fit.cautious(fit.level) - pull] + centres[:, 0])
         level, cautious = (part[:, None].astype(power.dtype) for part in (level, cautious))
         return ChannelLevels(level, cautious, error[:, None], fit.is_clutter)
+    total = np.log((np.exp(-centres).mT @ power)[:, 0], dtype=float)
+    is_chance = _are_chance(has_peak & ~is_long, total, live, step)
+    suspects = is_long | (has_peak & ~is_chance)
     shares = _pooling_shares(logs, live & ~suspects, single * redundancy, 16 * step)
     pooled = (logs @ shares[..., None])[..., 0].astype(float)
-    total = np.log((np.exp(-centres).mT @ power)[:, 0], dtype=float)
     least = single * np.vecdot(shares, shares)[:, None]
     fit = fit_rows(pooled, live, least, repeats, step, suspects, total)
     level, error = _of_each(logs, fit, single, redundancy)
     level = np.exp(level + centres.mT)
-    return ChannelLevels(level.mT, fit.cautious(level).mT, error.mT, fit.is_clutter)
+    return ChannelLevels(level.mT, fit.cautious(level).mT, error.mT, fit.is_clutter | is_chance)

@@ -68,6 +68,7 @@ def _falling_runs(values: Array, live: Array, is_high: Array, step: int) -> _Run
     is_behind = is_tail | (is_head & (steps >= 10))
     behind = _mean(seen, is_behind & (is_behind.cumsum(axis=1) <= 6 * step))
     kept = (top > later + 0.5) & (behind > ahead + 1.2) & (is_tail.sum(axis=1) >= 3 * step)
+    kept &= is_live.sum(axis=1) >= 12 * step
     return _Runs(*(part[kept] for part in (index, exists, seen, is_head, is_tail, in_run, ahead)))
 
 

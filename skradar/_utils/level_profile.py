@@ -30,7 +30,7 @@ from skradar._utils.validation import Array
 # Longer dwells are cut into stretches, in which a short patch of clutter still stands out.
 _MAX_STRETCH = 512
 # The longest target. A run that is longer is clutter.
-_TARGET_STEPS = 12
+TARGET_STEPS = 12
 # A cell this many standard deviations over its neighbours, or under them, is no background.
 _ABOVE, _BELOW = 3.5, 6.0
 N_TERMS = 4
@@ -188,7 +188,7 @@ def _fit_best_pieces(
     broken = find_breaks(values, weights, starts, price, step)
     n_breaks = np.count_nonzero(broken & ~starts, axis=1)
     if n_breaks.any():
-        is_target = in_short_bumps(values, weights, broken, _TARGET_STEPS * step) & (fall == 0)
+        is_target = in_short_bumps(values, weights, broken, TARGET_STEPS * step) & (fall == 0)
         weights = weights * ~is_target
     pieces, level, error = _fit_pieces(values, weights, broken, fall, step)
     # Breaks that follow a ripple are dearer than its waves.
@@ -225,7 +225,9 @@ def fit_rows(
     is_smooth = usual > 2 * np.maximum(near, least)
     redundancy = np.maximum(redundancy, is_smooth * np.minimum(far / (near + 1e-30), 4))
     deviation = np.sqrt(usual)
-    pilot = running_median(values, trusted, _TARGET_STEPS * step)
+    pilot = running_median(
+        values, trusted, min(TARGET_STEPS * step, max(values.shape[1] * 3 // 10, 1))
+    )
     is_high = live & (~trusted | (values > pilot + _ABOVE * deviation))
     floor = np.minimum(pilot, running_median(values, live, 3 * step))
     # The logarithm of a power has a long lower tail, which would fake pieces.

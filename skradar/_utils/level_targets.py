@@ -107,6 +107,8 @@ def blank_targets(power: Array, means: Array, step: int, shapes: tuple[float, ..
     ``means`` are `stretch_means`, and ``shapes`` the looks of each channel, or of all.
     """
     length = min(24 if step == 1 else 16 if step < 4 else 12, -(-power.shape[2] // step))
+    # In a short dwell, what fills a third of the range is clutter.
+    length = min(length, max(power.shape[2] * 2 // (3 * step), 12))
     over_median, over_mean = _target_limits(length, shapes, power.shape[1])
     # Medians are dear, and most rows have no cell that stands out even from their lowest stretch.
     lowest = np.where(means > 0, means, np.inf).min(axis=2)

@@ -43,7 +43,7 @@ def _sums_in_clutter(
     shapes: tuple[float, ...],
 ) -> tuple[Array, Array, Array]:
     """Return `reference_sums` for uneven dwells, and which suspects turned out to be clutter."""
-    fit = fit_channels(power, suspects, looks, axis.step)
+    fit = fit_channels(power, suspects, is_long, looks, axis.step)
     flat = np.divide(power, fit.level, order="C")
     if is_long.any():
         flat *= (fit.is_clutter | ~is_long)[:, None]

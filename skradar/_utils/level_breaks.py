@@ -12,7 +12,7 @@ from skradar._utils.validation import Array
 # The chi-square that earns a slope. Chance gives it to 1% of pieces.
 SLOPE = 7.0
 # A line much steeper than this, in natural logarithms a step, is likelier to be an edge.
-_USUAL_SLOPE = 0.06
+_USUAL_SLOPE = 0.1
 _MIN_PIECE = 3
 # An edge may lie this far from its break, wherever the data are at most e**3 times less likely.
 _EDGE_STEPS, _EDGE_DOUBT = 16, 3.0
@@ -70,6 +70,18 @@ def in_short_bumps(values: Array, weights: Array, starts: Array, length: int) ->
     is_bump = (sizes <= length) & (cells > 0) & (cells + sizes < starts.shape[1])
     is_bump[1:-1] &= means[1:-1] > np.maximum(means[:-2], means[2:]) + 1.5
     return is_bump.repeat(sizes).reshape(starts.shape)
+
+
+def on_ramps(values: Array, is_break: Array, step: int) -> Array:
+    """Say which cells lie just on the high side of an edge, which a range response smears."""
+    offsets = np.arange(-3 * step, 3 * step)
+    rows, cells = np.nonzero(is_break)
+    index, _ = cells_around(rows, cells, offsets, values.shape[1])
+    rise = values.take(index) @ np.sign(offsets + 0.5) / (3 * step)
+    is_ramp = np.zeros(values.shape, bool)
+    is_high_side = rise[:, None] * np.sign(offsets + 0.5) > 0.7
+    is_ramp.flat[index[is_high_side & (np.abs(offsets + 0.5) < 2 * (step - 1))]] = True
+    return is_ramp
 
 
 def cells_at_edges(

@@ -22,6 +22,7 @@ from skradar._utils.level_breaks import (
     cells_wrapped_to,
     find_breaks,
     in_short_bumps,
+    on_ramps,
 )
 from skradar._utils.level_falls import find_falls
 from skradar._utils.parallel import block_slices, rows_per_block
@@ -188,8 +189,10 @@ def _fit_best_pieces(
     broken = find_breaks(values, weights, starts, price, step)
     n_breaks = np.count_nonzero(broken & ~starts, axis=1)
     if n_breaks.any():
-        is_target = in_short_bumps(values, weights, broken, TARGET_STEPS * step) & (fall == 0)
-        weights = weights * ~is_target
+        is_out = in_short_bumps(values, weights, broken, TARGET_STEPS * step)
+        if step > 1:
+            is_out |= on_ramps(values, broken & ~starts, step)
+        weights = weights * ~(is_out & (fall == 0))
     pieces, level, error = _fit_pieces(values, weights, broken, fall, step)
     # Breaks that follow a ripple are dearer than its waves.
     if len(rows := np.flatnonzero(n_breaks > 1)):

@@ -68,9 +68,14 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     allowed = 1.8 * floor * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
     # Weak clutter would hide in that noise, and among few channels so would the narrowest.
     allowed = np.minimum(allowed, min(1.5e-4 * n_channels**2, 0.04) * weights)
-    votes = np.where(is_strong & np.roll(is_strong, step, axis=1), allowed - weights * unlike, 0)
-    votes = convolve1d(votes, np.ones(_LONG_STEPS * step + 1), mode="constant")
-    return (totals > 2.5 * floor) & (votes > 0)
+    is_pair = is_strong & np.roll(is_strong, step, axis=1)
+    votes, n_pairs = convolve1d(
+        np.array([np.where(is_pair, allowed - weights * unlike, 0), is_pair]),
+        np.ones(_LONG_STEPS * step + 1),
+        mode="constant",
+    )
+    # A few strong cells of clutter are alike by chance.
+    return (totals > 2.5 * floor) & (votes > 0) & (n_pairs > 2.5 * step)
 
 
 def in_long_targets(power: Array, means: Array, step: int, looks: float) -> Array:

@@ -9,7 +9,7 @@ from skradar._utils.arrays import as_double, spread_evenly
 from skradar._utils.correlation import measure_correlation
 from skradar._utils.labels import Labels
 from skradar._utils.offset import without_offsets
-from skradar._utils.parallel import LARGE_BLOCK_VALUES, map_rows, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
 from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
 from skradar._utils.spikiness import MIN_CELLS, calibrate_blind, fit_spiky_tail
 from skradar._utils.thresholds import Calibration
@@ -201,7 +201,7 @@ class MatrixCFARDetector(BaseDetector):
         stack = X.reshape(-1, *X.shape[-2:])
         dwells = spread_evenly(
             len(stack),
-            min(CELLS_READ // stack.shape[1], rows_per_block(stack[0].size, LARGE_BLOCK_VALUES)),
+            min(CELLS_READ // stack.shape[1], rows_per_block(stack[0].size, 2 * TASK_VALUES)),
         )
         stack = as_double(as_real(stack[dwells]) if self._is_real else stack[dwells])
         correlation = measure_correlation(without_offsets(stack))
@@ -253,7 +253,7 @@ class MatrixCFARDetector(BaseDetector):
         scores = map_rows(
             lambda block: matrix_scores(as_double(as_real(block) if is_real else block), plan),
             stack,
-            rows_per_block(stack.shape[1] * max(stack.shape[2], plan.order**2) / 2),
+            rows_per_block(stack.shape[1] * max(stack.shape[2], plan.order**2), TASK_VALUES),
             n_jobs=self.n_jobs,
             progress=type(self).__name__ if self.verbose else None,
         )

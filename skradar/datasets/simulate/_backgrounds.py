@@ -63,6 +63,10 @@ def get_backgrounds() -> dict[str, dict[str, Any]]:
         "combined": uneven | {"taper": "hann", "oversample": 2},
         "narrow": dict(narrow),
         "narrow, combined": narrow | uneven | {"taper": "hann"},
+        "near range": {"fall_db": 60},
+        "altitude return": {"fall_db": 50, "fall_cell": 40, "fall_exponent": 3},
+        "ripple": {"ripple_db": 6},
+        "patch": {"edge_db": [25, -25], "edge_cells": [20, 40]},
         "k 0.3": {"texture": "k", "texture_shape": 0.3},
         "k 1": {"texture": "k"},
         "pareto": {"texture": "pareto"},
@@ -79,6 +83,11 @@ def make_background(
     slope_db: float = 0.0,
     edge_db: ArrayLike = 0.0,
     edge_cells: ArrayLike | None = None,
+    fall_db: float | None = None,
+    fall_cell: int = 0,
+    fall_exponent: float = 4.0,
+    ripple_db: float = 0.0,
+    ripple_cells: float = 75.0,
     blanked: ArrayLike = 0,
     taper: Any = None,
     oversample: float = 1,
@@ -99,8 +108,8 @@ def make_background(
     """Simulate dwells whose background is uneven, correlated along range or spiky.
 
     The defaults give even, independent Gaussian noise of unit power. Every option combines with
-    every other. The slope, the edges and the texture scale the clutter, which stands over even
-    noise. Without ``clutter_db`` they scale the noise itself.
+    every other. The slope, edges, fall, ripple and texture scale the clutter, which stands over
+    even noise. Without ``clutter_db`` they scale the noise itself.
 
     Parameters
     ----------
@@ -114,6 +123,17 @@ def make_background(
         The abrupt rise in power at each of ``edge_cells``. A negative one is a fall.
     edge_cells : array-like of int, optional
         The first cell beyond each edge. The default is one edge, at the middle of the dwell.
+    fall_db : float, optional
+        Adds a return that starts at ``fall_cell``, this far over the level there, and falls as a
+        power of range, as clutter does at near range or beyond an aircraft's altitude.
+    fall_cell : int, default=0
+        The first cell of that return, which counts as one cell from the radar.
+    fall_exponent : float, default=4.0
+        The power of range by which it falls.
+    ripple_db : float, default=0.0
+        The level swings this far up and down along range, as a sine.
+    ripple_cells : float, default=75.0
+        The period of that ripple.
     blanked : int or array-like of int, default=0
         The number of first cells that are zero, or a list of the cells that are.
     taper : str or tuple, optional
@@ -129,7 +149,7 @@ def make_background(
         The shape of the K (default 1) or Pareto (default 3, and over 1) law, where smaller is
         spikier, or the standard deviation of the log-normal texture's logarithm (default 1).
     clutter_db : float, optional
-        Clutter-to-noise ratio of one sample, before the slope and the edges.
+        Clutter-to-noise ratio of one sample, before the level's changes along range.
     clutter_width : float, optional
         Standard deviation of the clutter's Gaussian spectrum, in cycles per pulse. The default is
         white clutter.
@@ -184,6 +204,7 @@ def make_background(
     if clutter_db is None and clutter_width is not None:
         raise ValueError("clutter_width shapes clutter that stands over noise: set clutter_db too.")
     level = _level(n_cells, slope_db, edge_db, edge_cells)
+    level *= _curves(n_cells, fall_db, fall_cell, fall_exponent, ripple_db, ripple_cells)
     if clutter_db is not None:
         level *= 10 ** (check_real("clutter_db", clutter_db, -MAX_DB, MAX_DB) / 10)
     live = np.ones(n_cells, bool)
@@ -239,6 +260,24 @@ def _level(n_cells: int, slope_db: float, edge_db: Any, edge_cells: ArrayLike | 
     if np.abs(level_db).max() > MAX_DB:
         raise ValueError(f"slope_db and edge_db are in decibels, and add up to over {MAX_DB:g}.")
     return 10 ** (level_db / 10)
+
+
+def _curves(
+    n_cells: int,
+    fall_db: float | None,
+    first: int,
+    exponent: float,
+    ripple_db: float,
+    period: float,
+) -> Array:
+    """Return the factor that a fall and a ripple put on each cell's power."""
+    phases = 2 * np.pi * np.arange(n_cells) / check_real("ripple_cells", period, 0.0, strict=True)
+    factor = 10 ** (check_real("ripple_db", ripple_db, -MAX_DB, MAX_DB) * np.sin(phases) / 10)
+    if fall_db is not None:
+        top = 10 ** (check_real("fall_db", fall_db, -MAX_DB, MAX_DB) / 10)
+        ranges = 1.0 + np.arange(n_cells - check_integer("fall_cell", first, 0, n_cells - 1))
+        factor[first:] *= 1 + top * ranges ** -check_real("fall_exponent", exponent, 0.0)
+    return factor
 
 
 def _range_response(n_cells: int, taper: Any, oversample: float) -> Array | None:

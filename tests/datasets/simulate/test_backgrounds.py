@@ -93,3 +93,15 @@ def test_targets_avoid_blanked_cells(options):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         make_background(**options)
+
+
+def test_a_fall_and_a_ripple_have_the_level_asked_for():
+    options = {"fall_db": 40, "fall_cell": 10, "fall_exponent": 3, "ripple_db": 3}
+    X, _ = make_background(100, n_cells=64, ripple_cells=32, random_state=0, **options)
+    cells = np.arange(64)
+    expected = 1 + 1e4 * (cells >= 10) / np.maximum(cells - 9, 1) ** 3
+    expected *= 10 ** (0.3 * np.sin(np.pi * cells / 16))
+    # A mean of 1600 powers has a standard error of 2.5%.
+    assert np.abs(np.mean(np.abs(X) ** 2, axis=(0, 2)) / expected - 1).max() < 0.1
+    with pytest.raises(ValueError, match="fall_cell"):
+        make_background(fall_db=40, fall_cell=256)

@@ -9,7 +9,13 @@ from skradar._utils.arrays import as_double, spread_evenly
 from skradar._utils.correlation import measure_correlation
 from skradar._utils.labels import Labels
 from skradar._utils.offset import without_offsets
-from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
+from skradar._utils.parallel import (
+    LARGE_BLOCK_VALUES,
+    TASK_VALUES,
+    block_slices,
+    map_rows,
+    rows_per_block,
+)
 from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
 from skradar._utils.spikiness import MIN_CELLS, calibrate_blind, fit_spiky_tail
 from skradar._utils.thresholds import Calibration
@@ -198,22 +204,27 @@ class MatrixCFARDetector(BaseDetector):
     def _prepare(self, X: Array, labels: Labels | None) -> None:
         check_amplitudes(X, type(self).__name__)
         self._is_real = is_real_valued(X)
-        stack = X.reshape(-1, *X.shape[-2:])
+        whole = X.reshape(-1, *X.shape[-2:])
+        size = whole[0].size
         dwells = spread_evenly(
-            len(stack),
-            min(CELLS_READ // stack.shape[1], rows_per_block(stack[0].size, 2 * TASK_VALUES)),
+            len(whole), min(CELLS_READ // whole.shape[1], rows_per_block(size, LARGE_BLOCK_VALUES))
         )
-        stack = as_double(as_real(stack[dwells]) if self._is_real else stack[dwells])
+
+        def read(some: Array) -> Array:
+            return as_double(as_real(whole[some]) if self._is_real else whole[some])
+
+        # Only a smaller sample is held at once, so a mapped stack stays on disk.
+        stack = read(dwells[spread_evenly(len(dwells), rows_per_block(size, 2 * TASK_VALUES))])
         correlation = measure_correlation(without_offsets(stack))
         plan = self._make_plan(stack, correlation.step)
-        is_clutter = stack.any(axis=2)
+        gains = map_rows(lambda some: measure_gains(read(some), plan), dwells, rows_per_block(size))
+        is_clutter = ~np.isnan(gains)
         n_wanted = 2 ** int(np.ceil(np.log2(np.clip(100 / self.pfa, *CELLS_SIMULATED))))
         shape = min(stack.shape[1] // plan.step, 4096), stack.shape[2]
         colour, n_free = fit_colour(stack, plan), is_clutter.sum() / correlation.redundancy
         simulated = partial(
             simulate, shape=shape, is_real=self._is_real, colour=colour, n_wanted=n_wanted
         )
-        gains = map_rows(partial(measure_gains, plan=plan), stack, rows_per_block(stack[0].size))
         spread = relative_spread(gains[is_clutter], simulated(plan)[1])
         is_textured = bool(spread > 1.02 + 1.8 / np.sqrt(n_free))
         # Spaced reference cells lie too far away to give the level on uneven ground.
@@ -223,7 +234,8 @@ class MatrixCFARDetector(BaseDetector):
         self._plan = plan._replace(use_power=not self.normalize_)
         self.order_, self.reference_step_ = plan.order, plan.step
         law = partial(gaussian_law, simulated(self._plan)[0])
-        scores = self._statistic(stack)[is_clutter]
+        blocks = block_slices(len(dwells), rows_per_block(size, 2 * TASK_VALUES))
+        scores = np.vstack([self._statistic(whole[dwells[block]]) for block in blocks])[is_clutter]
         given, redundancy = (scores, self.pfa, law), correlation.redundancy
         self._blind: Calibration = calibrate_blind(*given, redundancy=redundancy)
         # The simulation is exact only in white clutter, so elsewhere enough cells overrule it.

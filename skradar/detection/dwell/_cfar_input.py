@@ -99,7 +99,7 @@ def _looks_apart(power: Array) -> float:
     near, far = 1, min(12, power.shape[1] // 4)
     while 2 * near < far and looks(near) > 1.3 * looks(2 * near):
         near *= 2
-    return looks(near) if 2 * near < far and looks(far) < 0.8 * looks(2 * near) else looks(far)
+    return looks(near) if 2 * near < far and looks(far) < 0.93 * looks(2 * near) else looks(far)
 
 
 def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Reading:

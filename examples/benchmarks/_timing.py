@@ -63,14 +63,3 @@ def two_workers(work, run):
     """Time ``run(n_jobs)``. Two workers go first, and meet what only a first run pays for."""
     two = best_time(partial(run, 2))
     return Gain(work, best_time(partial(run, 1), n_runs=1), two)
-
-
-def applied(model, X, unit="dwells"):
-    """Do the same for the ``predict`` or ``transform`` of a fitted estimator."""
-    method = getattr(model, "predict", None) or model.transform
-
-    def run(jobs):
-        model.set_params(n_jobs=jobs)
-        method(X)
-
-    return two_workers(f"`{type(model).__name__}`, {len(X)} {unit}", run)

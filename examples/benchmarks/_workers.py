@@ -6,6 +6,7 @@ Run this file for chosen rows: ``python _workers.py SMI Fusion --scale 0.5``.
 import argparse
 import subprocess
 import sys
+import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import skradar as sr
+from skradar._utils.parallel import run_tasks
 from skradar.datasets import (
     inject_target,
     make_dwells,
@@ -165,18 +167,18 @@ LARGE = [
     applied(sr.EnergyDetector(0.1), "rows", 60_000),
     applied(sr.SteadinessDetector(0.1), "rows", 60_000),
     applied(sr.DopplerDetector(0.1), "rows", 50_000),
-    applied(sr.ChirpDetector(0.1), "rows", 3000),
-    applied(sr.TrackDetector(0.1), "rows", 5000),
+    applied(sr.ChirpDetector(0.1), "rows", 7000),
+    applied(sr.TrackDetector(0.1), "rows", 7000),
     applied(sr.RadonDetector(0.1), "rows", 5000),
     applied(sr.SobelDetector(0.1), "rows", 3000),
     applied(sr.ClutterWhitener(), "rows", 10_000),
-    applied(sr.SeaClutterFeatures(), "rows", 30_000),
+    applied(sr.SeaClutterFeatures(), "rows", 60_000),
     applied(sr.DopplerPriorClassifier(), "rows", 50_000),
-    applied(sr.DopplerProfileClassifier(), "rows", 7000),
+    applied(sr.DopplerProfileClassifier(), "rows", 14_000),
     applied(sr.FusionDetector(pfa=0.1, cv=2), "rows", 1200),
     (
         "`FusionDetector.fit`, {} rows of 512 pulses",
-        3000,
+        4000,
         lambda n: with_jobs(sr.FusionDetector(pfa=0.05), "fit", *labelled(n)),
     ),
     applied(sr.DenseSIFTCovariance(), "rows", 700),
@@ -211,6 +213,8 @@ SMALL = [
 
 def workers(words=(), scale=1.0):
     """Time the rows whose titles hold any of the words, at a multiple of their sizes."""
+    # Idle cores make skradar start its processes, so they are warm for every row.
+    list(run_tasks(time.sleep, [(0.04,)] * 100, 100, n_jobs=2, is_portable=True))
     for title, size, prepare in LARGE + SMALL:
         # The work on a tensor is far from proportional to its side.
         n = size if "L =" in title else round(scale * size)

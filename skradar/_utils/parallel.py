@@ -42,8 +42,8 @@ _TRIAL_SECONDS = 0.0003
 # Quick tasks go to a process in runs of about this length, and to a thread in a twentieth.
 RUN_SECONDS = 0.1
 # Processes take over from threads that leave this share of the cores idle, with this long to go.
-# They take most of that time to start, unless joblib has kept them.
-MIN_IDLE_SHARE, MIN_PROCESS_SECONDS = 0.12, 1.5
+# Most of it is their start, so a fifth will do while joblib keeps them, which is five minutes.
+MIN_IDLE_SHARE, MIN_PROCESS_SECONDS, _KEPT_SECONDS = 0.12, 1.5, 300
 # Work that gets through its input faster than this would wait for the pipe to a process.
 _PIPED_BYTES_A_SECOND = 1e8
 # Larger arrays go through a file, which joblib keeps until the call ends.
@@ -167,14 +167,18 @@ def _on_joblib(
     return (result for results, _ in done for result in results)
 
 
+_LAST_MOVES: dict[int, float] = {}
+
+
 def _pays_to_move(
     run: list[Task], seconds: float, busy: float, n_left: int, n_workers: int
 ) -> bool:
     """Say whether processes would beat threads that keep ``busy`` cores at work."""
     n_bytes = sum(part.nbytes for part in run[0] if isinstance(part, np.ndarray))
+    are_kept = time.monotonic() - _LAST_MOVES.get(n_workers, -np.inf) < _KEPT_SECONDS
     return (
         busy < (1 - MIN_IDLE_SHARE) * min(n_workers, _n_cores())
-        and seconds * n_left / n_workers > MIN_PROCESS_SECONDS
+        and seconds * n_left / n_workers > MIN_PROCESS_SECONDS / (5 if are_kept else 1)
         and n_bytes < min(_PIPED_BYTES, _PIPED_BYTES_A_SECOND * seconds)
         # Workers start no processes of their own, and joblib's settings can rule them out.
         and threading.current_thread() is threading.main_thread()
@@ -217,6 +221,7 @@ def _on_threads(
                             n_left += len(run)
                         moved = _on_joblib(work, tasks, n_left, n_workers, each)
                         tasks, is_portable = iter(()), False
+                        _LAST_MOVES[n_workers] = time.monotonic()
                 yield from results
         finally:
             wait([job for _, job in jobs if not job.cancel()])

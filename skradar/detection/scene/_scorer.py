@@ -114,7 +114,8 @@ def _fit_on_series(
     head = []
     if n_steps := _count_dwell_steps(model):
         front, model = model[:n_steps], model[n_steps:]
-        stack, head = front.fit_transform(stack), front.steps
+        y = None if labels is None else labels.values
+        stack, head = front.fit_transform(stack, y), front.steps
         if stack.shape[:2] != keep.shape:
             raise ValueError(
                 "A step of the estimator changes the number of cells: put it in a pipeline before "

@@ -47,12 +47,12 @@ class Gain:
         return f"| {self.work} | {_milliseconds(self.one, self.two)} | {gain:.2f} | {prediction} |"
 
 
-def best_time(function, budget=1.0, n_runs=2):
+def best_time(function, budget=1.0):
     """Return the shortest run, in seconds, of as many as fit the budget."""
     times = []
     with warnings.catch_warnings(action="ignore"):
         # A short job runs at least twice, since its first run pays for imports and caches.
-        while sum(times) < budget or (len(times) < n_runs and sum(times) < 5):
+        while sum(times) < budget or (len(times) < 2 and sum(times) < 5):
             start = time.perf_counter()
             function()
             times.append(time.perf_counter() - start)
@@ -60,6 +60,5 @@ def best_time(function, budget=1.0, n_runs=2):
 
 
 def two_workers(work, run):
-    """Time ``run(n_jobs)``. Two workers go first, and meet what only a first run pays for."""
-    two = best_time(partial(run, 2))
-    return Gain(work, best_time(partial(run, 1), n_runs=1), two)
+    """Time ``run(n_jobs)`` with one worker and with two."""
+    return Gain(work, *(best_time(partial(run, n_jobs)) for n_jobs in (1, 2)))

@@ -143,19 +143,19 @@ def comparison(n):
 
 
 # Each row has a title, a size, and the function of a size that returns `run(n_jobs)`. The sizes
-# take two to four seconds on one worker, or fill 2 GB.
+# take about two seconds on one worker, or fill 2 GB.
 LARGE = [
     mixture(200, 100_000),
     mixture(30, 6_000_000),
     ("`coskewness`, {} x 96", 250_000, lambda n: called(sr.coskewness, gamma_mixture(n, 96))),
     ('`tensor_eigenpairs`, "ppsa", L = {}', 170, partial(eigenpairs, "ppsa")),
     ('`tensor_eigenpairs`, "all", L = {}', 11, partial(eigenpairs, "all")),
-    applied(sr.PPSA(), "dwells", 4000),
-    applied(sr.PSA(2, random_state=0), "dwells", 5000),
-    applied(sr.NPSA(2, random_state=0), "dwells", 5000),
-    applied(sr.MPSA(2, random_state=0), "dwells", 5000),
-    applied(sr.PKA(2, random_state=0), "dwells", 5000),
-    ("`PerDwell(FastICA())`, {} dwells", 1500, per_dwell),
+    applied(sr.PPSA(), "dwells", 3000),
+    applied(sr.PSA(2, random_state=0), "dwells", 3500),
+    applied(sr.NPSA(2, random_state=0), "dwells", 3500),
+    applied(sr.MPSA(2, random_state=0), "dwells", 3500),
+    applied(sr.PKA(2, random_state=0), "dwells", 3500),
+    ("`PerDwell(FastICA())`, {} dwells", 1000, per_dwell),
     applied(sr.SubspaceClutterFilter(), "dwells", 2000),
     applied(sr.SMI(), "dwells", 1300),
     applied(sr.ADPCA(), "dwells", 1300),

@@ -209,11 +209,14 @@ def _on_threads(
                 ):
                     jobs.append((run, pool.submit(work, run)))
                     n_left -= len(run)
-                run, job = jobs.popleft()
-                results, seconds = job.result()
-                n_done, elapsed = n_done + len(run), time.perf_counter() - start
-                if is_portable and elapsed > RUN_SECONDS / 2 and n_done >= n_workers:
-                    each = elapsed * n_workers / n_done
+                run, job = jobs[0]
+                results: list[Any] = []
+                # Long tasks are judged before they end, so that no more of them start here.
+                if not is_portable or wait([job], RUN_SECONDS / 5).done:
+                    results, seconds = job.result()
+                    n_done += len(jobs.popleft()[0])
+                if is_portable and (elapsed := time.perf_counter() - start) > RUN_SECONDS / 3:
+                    each = elapsed * n_workers / max(n_done, n_workers)
                     busy = (time.process_time() - cpu) / elapsed
                     if _pays_to_move(run, min(each, seconds), busy, n_tasks - n_done, n_workers):
                         while jobs and jobs[-1][1].cancel():

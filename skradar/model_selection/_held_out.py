@@ -104,15 +104,7 @@ def hold_out(
             yield from ((rest, features, labels, groups, *fold) for fold in folds)
 
     n_tasks = len(estimators) * len(folds)
-    parts = run_tasks(
-        _test_fold,
-        tasks(),
-        n_tasks,
-        n_jobs=n_jobs,
-        progress=progress,
-        is_heavy=True,
-        is_portable=True,
-    )
+    parts = run_tasks(_test_fold, tasks(), n_tasks, n_jobs=n_jobs, progress=progress, is_heavy=True)
     shares = np.mean([[len(rows) for rows in fold] for fold in folds], axis=0) / X.shape[0]
     for index in range(len(estimators)):
         scores, alarms = np.full(labels.values.shape, np.nan), np.zeros(labels.values.shape, bool)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skradar._utils.arrays import frames_of, in_precision_of, power_of, spread_evenly
-from skradar._utils.covariance import Covariance, check_size, decompose, energy_of, scaled
+from skradar._utils.covariance import Covariance, check_size, decompose, energy_of, power_off_axes, scaled
 from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
 from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers
@@ -88,6 +88,9 @@ def smi(
     whole = np.vecdot(probes, probes).real[:, None] + unseen
     output = np.empty((*kept.shape, len(energies)), in_precision_of(probes[:0], stack).dtype)
     errors = np.ones(output.shape, output.real.dtype)
+    # Off the clutter's axes, loading shrinks the weights' error twice, and the distance only once.
+    noise = power_off_axes(levelled, covariance, covariance.rank)[0][..., None]
+    noise /= covariance.added(1 + loading)
     for block, forms in leave_out(levelled, covariance.whitening(loading), kept, n_guard, probes):
         filtered = forms.filtered
         if is_wide:
@@ -97,7 +100,9 @@ def smi(
         own = forms.gain + unseen
         if protect_targets:
             # The error of a cell's weights leaks what it has outside the filter's direction.
-            outside = np.maximum(forms.distance[..., None] - power_of(filtered) / own, 0)
+            matched = power_of(filtered) / own
+            spared = np.maximum(noise[:, block] - matched, 0) * (loading / (1 + loading))
+            outside = np.maximum(forms.distance[..., None] - matched - spared, 0)
             errors[:, block] += outside * kept[:, block, None]
             # A cell's own gain falls where its neighbours are strong, and would lower their CFAR
             # threshold. So the filter is distortionless, with one scale for the whole dwell.

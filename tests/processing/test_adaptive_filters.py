@@ -27,8 +27,11 @@ def one_inverse_per_cell(X, steering, n_guard, added=0.0, never=(), studentised=
         weights = np.linalg.solve(scatter / len(training), steering.T).T
         filtered, gain = weights.conj() @ x, np.vecdot(steering, weights).real
         if studentised:
-            outside = np.vdot(x, np.linalg.solve(scatter, x)).real
-            outside = outside - np.abs(filtered) ** 2 / gain / len(training)
+            matched = np.abs(filtered) ** 2 / gain / len(training)
+            clutter = np.linalg.svd(np.delete(X, never, axis=0))[2][0]
+            rest = (np.vdot(x, x).real - abs(np.vdot(clutter, x)) ** 2) / (1.25 * added)
+            outside = np.vdot(x, np.linalg.solve(scatter, x)).real - matched
+            outside = np.maximum(outside - 0.8 * np.maximum(rest - matched, 0), 0)
             gain = gain**2 * (1 + outside * (cell not in never))
         output.append(filtered / np.sqrt(gain))
     return np.array(output)

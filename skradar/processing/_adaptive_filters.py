@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from skradar._utils.arrays import frames_of, in_precision_of, power_of, spread_evenly
-from skradar._utils.covariance import Covariance, check_size, decompose, energy_of, power_off_axes, scaled
+from skradar._utils.covariance import (
+    Covariance,
+    check_size,
+    decompose,
+    energy_of,
+    power_off_axes,
+    scaled,
+)
 from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
 from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers

@@ -65,7 +65,7 @@ def _falling_runs(values: Array, live: Array, is_high: Array, step: int) -> _Run
     is_head = is_live & stands_out & in_run & (steps < _STEPS - 4)
     is_tail = is_live & ~is_head & (in_run | ~stands_out)
     top, later = (_mean(seen, is_live & (steps // 4 == k)) for k in (0, 2))
-    is_behind = is_tail | (is_head & (steps >= 10))
+    is_behind = is_tail | (is_head & (steps >= (10 if step > 2 else 4)))
     behind = _mean(seen, is_behind & (is_behind.cumsum(axis=1) <= 6 * step))
     kept = (top > later + 0.5) & (behind > ahead + 1.2) & (is_tail.sum(axis=1) >= 3 * step)
     kept &= is_live.sum(axis=1) >= 12 * step
@@ -85,11 +85,11 @@ def _off(values: Array, axes: Array) -> Array:
 
 
 def _best_fall(values: Array, roots: Array, step: int) -> tuple[Array, Array]:
-    """Return the fall, as r**-2.4 to r**-5.2, that fits best on a line; and what it leaves."""
+    """Return the fall, as r**-1.8 to r**-5.2, that fits best on a line; and what it leaves."""
     falls, axes = _falls(step), _line_axes(roots)
     match = _off(values * roots, axes) * roots @ falls.T
     norm = roots**2 @ falls.T**2 - np.sum((axes * roots @ falls.T) ** 2, axis=0) + 1e-6
-    scale = np.clip(match / norm, 0.6, 1.3)
+    scale = np.clip(match / norm, 0.45, 1.3)
     best = np.argmax(scale * (2 * match - scale * norm), axis=1)
     fall = falls[best] * scale[np.arange(len(best)), best, None]
     return fall, _off((values - fall) * roots, axes)

@@ -35,6 +35,8 @@ TARGET_STEPS = 12
 # A cell this many standard deviations over its neighbours, or under them, is no background.
 _ABOVE, _BELOW = 3.5, 6.0
 N_TERMS = 4
+# A fit holds some forty numbers for each cell.
+_CELLS_AT_ONCE = 2**14
 
 
 class Profile(NamedTuple):
@@ -272,14 +274,19 @@ def _fit_block(power: Array, least: Array, redundancy: Array, step: int) -> Prof
     live = power > 0
     values = np.log(np.where(live, power, 1.0))
     values = np.clip(values - median_of(values, live), -300, 300) * live
-    fit = fit_rows(values, live, least, redundancy, step)
-    # A cell that its own side explains well is no danger, and should train with its true weight.
-    level = np.where(values > fit.level + np.sqrt(fit.variance), fit.cautious(fit.level), fit.level)
+    level, doubt = np.empty((2, *power.shape))
+    n_parts = -(-power.shape[1] // _CELLS_AT_ONCE)
+    for part in block_slices(power.shape[1], -(-power.shape[1] // n_parts)):
+        fit = fit_rows(values[:, part], live[:, part], least, redundancy, step)
+        deviation = np.sqrt(fit.variance)
+        # A cell that its own side explains well is no danger, and trains with its true weight.
+        is_high = values[:, part] > fit.level + deviation
+        level[:, part] = np.where(is_high, fit.cautious(fit.level), fit.level)
+        doubt[:, part] = np.sqrt(fit.variance + np.minimum(fit.error, fit.variance)) - deviation
     level -= median_of(level, live)
     # Stretches that differ by chance alone leave a long dwell even.
     chance = 0.1 if power.shape[1] > _MAX_STRETCH * step else 1e-6
     is_uneven = np.any((np.abs(level) > chance) & live, axis=1, keepdims=True)
-    doubt = np.sqrt(fit.variance + np.minimum(fit.error, fit.variance)) - np.sqrt(fit.variance)
     return Profile(level * is_uneven, doubt * is_uneven)
 
 
@@ -295,7 +302,7 @@ def fit_profile(power: Array, looks: Array, redundancy: Array) -> Profile:
     steps = np.clip(2 ** np.log2(1.3 * redundancy[:, 0]).astype(int), 1, max(n_cells // 32, 1))
     for step in np.unique(steps).tolist():
         dwells = np.flatnonzero(steps == step)
-        for block in block_slices(len(dwells), rows_per_block(4 * n_cells)):
+        for block in block_slices(len(dwells), rows_per_block(n_cells, _CELLS_AT_ONCE)):
             some = dwells[block]
             log_level[some], doubt[some] = _fit_block(
                 power[some], least[some], redundancy[some], step

@@ -56,7 +56,7 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     totals, n_channels = power.sum(axis=1), power.shape[1]
     floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
     # Over the first cells, still clutter can fall by as much.
-    is_strong = (totals > 8 * floor) & (np.cumsum(totals > 0, axis=1) > _LONG_STEPS // 2 * step)
+    is_strong = (totals > 8 * floor) & (np.cumsum(totals > 0, axis=1) > min(12 * step, 32))
     if not is_strong.any():
         return is_strong
     shares = np.sqrt(power / totals[:, None])
@@ -65,7 +65,10 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     weights = 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
     # Noise leaves half its power unexplained in a channel that is lit, and a fifth in the others.
     lit = np.mean(power > (4 / n_channels) * floor[:, None], axis=1)
-    allowed = 1.8 * floor * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
+    # Among many patches a median is clutter, so the noise is read between them.
+    short = convolve1d(np.where(totals > 0, totals, floor), np.full(8 * step, 1 / (8 * step)))
+    noise = np.minimum(floor, 1.5 * minimum_filter1d(short, 2 * _LONG_STEPS * step))
+    allowed = 1.8 * noise * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
     # Weak clutter would hide in that noise, and among few channels so would the narrowest.
     allowed = np.minimum(allowed, min(1.5e-4 * n_channels**2, 0.04) * weights)
     is_pair = is_strong & np.roll(is_strong, step, axis=1)

@@ -7,6 +7,7 @@ holds throughout. Arrays are ``(n_dwells, n_channels, n_cells)`` powers, and zer
 
 import numpy as np
 
+from skradar._utils.level import cells_around
 from skradar._utils.level_channels import fit_channels
 from skradar._utils.level_targets import (
     Peaks,
@@ -23,6 +24,8 @@ CONTEXT_STEPS = 48
 # Fewer independent cells than this are taken as even.
 _LEAST_STEPS = 16
 _SIDELOBE_STEPS = 12
+# Clutter is never so many times the power of all cells within these steps of it.
+_SHEER, _BESIDE = 5e3, np.array([-3, -2, -1, 1, 2, 3])
 
 
 def _sums_and_counts(power: Array, axis: Axis) -> tuple[Array, Array]:
@@ -106,6 +109,12 @@ def reference_sums(
         sums[uneven], counts[uneven], is_clutter[uneven] = _sums_in_clutter(
             power[uneven], suspects[uneven], is_long[uneven], axis, looks, shapes
         )
+    # The first cell of a fall sets its own level, but no fall is as steep as a target on it.
+    beside, exists = cells_around(
+        peaks.dwells * power.shape[1] + peaks.channels, peaks.cells, step * _BESIDE, power.shape[2]
+    )
+    is_sheer = power[peaks[:3]] > _SHEER * np.max(power.take(beside) * exists, axis=1)
+    is_clutter[peaks.dwells[is_sheer], peaks.cells[is_sheer]] = False
     if is_long.any():
         index = np.nonzero(np.broadcast_to(is_long[:, None], power.shape))
         peaks = Peaks(*map(np.append, peaks, (*index, np.zeros(len(index[0])))))

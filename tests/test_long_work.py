@@ -102,13 +102,13 @@ def output(estimator, X):
 
 @pytest.fixture(scope="module")
 def mapped(tmp_path_factory):
-    """Return 64 MiB of read-only, memory-mapped samples, far more than blocks take, and labels."""
+    """Return 80 MiB of read-only, memory-mapped samples, far more than blocks take, and labels."""
     folder = tmp_path_factory.mktemp("mapped")
 
     @cache
     def make(layout):
         X, y = data(layout, N_SMALL[layout])
-        rows = np.arange(2**26 // X[0].nbytes) % len(X)
+        rows = np.arange(80 * 2**20 // X[0].nbytes) % len(X)
         np.save(folder / f"{layout}.npy", X[rows])
         return np.load(folder / f"{layout}.npy", mmap_mode="r"), y[rows]
 

@@ -22,7 +22,7 @@ STEADY_RATIO, STILL_RATIO = 2.0, 16.0
 STILL_SHARE = 0.25
 CHANCE = 1e-4
 # A mean counts in full up to this many times the next bins' power, and not at all from twice that.
-# With more, a drift of the worst size would raise the false alarms by over a half.
+# A drift of the worst size then raises the false alarms by about half, and far more beyond this.
 KEPT_RATIO = 2.0
 LULL_PULSES = 64
 

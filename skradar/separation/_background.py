@@ -225,7 +225,7 @@ class Background:
         self.is_floor, floor = find_floor(variances, self.n_independent)
         self.is_reference = self.is_floor | (np.arange(self.rank) >= self.rank * 3 // 4)
         self._gains, self.mean = variances / floor, mean
-        if (loud := ~self.is_floor.all(axis=0)).any():
+        if (loud := np.asarray(~self.is_floor.all(axis=0))).any():
             over, outputs = self._gains[:, loud], self._centred_outputs(loud)
             gains = np.maximum(np.minimum(over, 1 / self._usual_power(outputs)), 1)
             self._gains[:, loud] = np.where(self.is_floor[:, loud], over, gains)

@@ -54,7 +54,7 @@ def bulk(values: Array) -> tuple[Array, Array]:
     count = np.maximum((values > 0).sum(axis=1, keepdims=True), 1)
     places = values.shape[1] - count + (_BULK * count).astype(int)
     found = np.sort(values)[np.arange(len(values))[:, None], places] + 1e-300
-    return found[:, 1:2], (np.log(found[:, 2:] / found[:, :1]) / _BULK_SIGMAS) ** 2
+    return found[:, 1:2], ((np.log(found[:, 2:]) - np.log(found[:, :1])) / _BULK_SIGMAS) ** 2
 
 
 def gaussian_spread(looks: Array) -> Array:

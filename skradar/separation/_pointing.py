@@ -25,7 +25,7 @@ from skradar.separation._background import (
 from skradar.separation._leverage import Law, chance_of, leverages, scaled_at
 
 # What pointing adds to the false alarms of the outputs, at most.
-_ADDED_SHARE = 0.3
+_ADDED_SHARE = 0.2
 # A likelier cell would be given less power than any detector notices.
 MAX_CHANCE = 5e-4
 _CANDIDATES_PER_DIRECTION = 4

@@ -22,7 +22,7 @@ from skradar.separation._pointing import MAX_CHANCE
 from skradar.separation._solvers import ALGORITHMS, Method
 
 
-def is_short(n_rows: Array | int, rank: int, is_complex: bool) -> Array | bool:
+def is_short(n_rows: int, rank: int, is_complex: bool) -> bool:
     """Say whether rows are so few that only a sparse source can stand out from the ghosts."""
     return n_rows <= 8 * rank * (1 + is_complex)
 
@@ -104,7 +104,7 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     # Dwells whose counts of independent cells round alike share a guard.
     grades = np.round(np.log(n_rows / dwells.n_independent[:, 0]) / np.log(1.2))
     counts = np.round(n_rows / 1.2**grades).astype(int)
-    is_probed = is_short(counts, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
+    is_probed = is_short(n_rows, rank, is_complex) & ~(may_be_mixed & (rank <= FEW_DIMENSIONS))
     is_searched = (counts > rank + 1) & ~(is_rough & is_probed)
     if (is_plain := is_searched & is_probed & has_floor).any():
         # A probe starts from a cell that stands out.

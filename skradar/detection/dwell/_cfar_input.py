@@ -4,6 +4,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.fft import dct, idct
+from scipy.ndimage import uniform_filter1d
 
 from skradar._utils.correlation import (
     Correlation,
@@ -12,6 +14,7 @@ from skradar._utils.correlation import (
     measure_power_correlation,
     sample_of,
 )
+from skradar._utils.level import median_of
 from skradar._utils.sample_kind import as_real, guess_scale, is_real_valued, measure_lean
 from skradar._utils.scales import SCALES, to_power
 from skradar._utils.validation import Array, check_option
@@ -102,6 +105,28 @@ def _looks_apart(power: Array) -> float:
     return looks(near) if 2 * near < far and looks(far) < 0.93 * looks(2 * near) else looks(far)
 
 
+def _without_waves(power: Array) -> Array:
+    """Divide out the changes of level that are slower than any taper's, and far stronger.
+
+    They would pass for a long correlation, and for few looks. A taper leaves the slowest waves of
+    the log power all equally strong, so those that stand out from the next ones are the level's.
+    """
+    n_slow = power.shape[1] // 8
+    if n_slow < 6:
+        return power
+    is_live = power > 0
+    logs = np.log(np.where(is_live, power, 1))
+    waves = dct((logs - median_of(logs, is_live)) * is_live, axis=1, norm="ortho")
+    usual = np.median(waves[:, n_slow : 2 * n_slow] ** 2)
+    is_level = uniform_filter1d(np.mean(waves**2, axis=(0, 2)), 3) > 8 * usual
+    is_level[2 * n_slow :] = False
+    if not is_level.any():
+        return power
+    levelled = power / np.exp(idct(waves * is_level[:, None], axis=1, norm="ortho"))
+    # Waves ring around edges, which do little harm as they are.
+    return levelled if _looks_apart(levelled) > 1.2 * _looks_apart(power) else power
+
+
 def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Reading:
     """Settle whatever is "auto" for a stack, and measure the correlation along its rows."""
     check_option("scale", scale, ("auto", *SCALES))
@@ -116,7 +141,7 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
             looks = _looks_of_unequal_parts(stack)
         return Reading(scale, looks, measure_correlation(stack))
     with np.errstate(all="ignore"):
-        power = to_power(sample_of(stack, 2**16), scale, whole)[0]
+        power = _without_waves(to_power(sample_of(stack, 2**16), scale, whole)[0])
     error = 0.0
     if is_auto(n_integrated) and power.shape[1] >= 16:
         correlation = measure_power_correlation(power, max(_looks_apart(power), 0.5))

@@ -278,3 +278,12 @@ def test_the_level_of_summed_powers_is_no_correlation(level_db):
     detector = CFARDetector().fit(powers[:100, :, None])
     assert detector.reference_step_ == 1
     assert_rate(detector.predict(powers[100:, :, None]), 1e-3)
+
+
+def test_a_ripple_of_summed_powers_is_told_from_their_taper():
+    X, _ = make_background(400, taper="hann", ripple_db=6, random_state=0)
+    powers = np.sum(np.abs(X) ** 2, axis=2, keepdims=True)
+    detector = CFARDetector().fit(powers[:100])
+    assert detector.reference_step_ == 2
+    assert detector.n_integrated_ == pytest.approx(16, rel=0.1)
+    assert_rate(detector.predict(powers[100:]), 1e-3)

@@ -122,8 +122,8 @@ def is_row_wise(step: Any, ndim: int) -> bool:
     return isinstance(tags, StepTags) and not tags.requires_fit and (tags.row_wise or ndim > 2)
 
 
-def run_row_wise(estimator: Any, X: Any) -> tuple[list[tuple[str, Any]], Any, Any]:
-    """Run a pipeline's leading row-wise steps on X.
+def run_row_wise(estimator: Any, X: Any, y: Any) -> tuple[list[tuple[str, Any]], Any, Any]:
+    """Run a pipeline's leading row-wise steps on X. Some accept more kinds of X if there is a y.
 
     Return those steps, named and fitted; their output; and an unfitted clone of the rest.
     """
@@ -131,7 +131,7 @@ def run_row_wise(estimator: Any, X: Any) -> tuple[list[tuple[str, Any]], Any, An
     while isinstance(rest, Pipeline) and len(rest) > 1 and is_row_wise(rest[0], np.ndim(X)):
         # A slice keeps the pipeline's class and its cache.
         first, rest = rest[:1], rest[1:]
-        X = first.fit_transform(X)
+        X = first.fit_transform(X, y)
         head += first.steps
     return head, X, rest
 

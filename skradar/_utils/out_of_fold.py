@@ -163,7 +163,7 @@ def fit_out_of_fold(
     and an estimator that learns nothing (a frozen one, or a fixed statistic) needs no folds.
     """
     groups = None if groups is None else np.asarray(groups)
-    head, features, rest = run_row_wise(estimator, X)
+    head, features, rest = run_row_wise(estimator, X, None if labels is None else labels.values)
     if (detector := refitted_detector(rest)) is not None:
         # Its own threshold goes unused, so it must not ask for more negatives than the caller's.
         detector.set_params(pfa=pfa)

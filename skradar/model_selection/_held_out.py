@@ -98,7 +98,7 @@ def hold_out(
     def tasks() -> Iterator[tuple[Any, ...]]:
         for estimator in estimators:
             start = perf_counter()
-            _, features, rest = run_row_wise(estimator, X)
+            _, features, rest = run_row_wise(estimator, X, labels.values)
             shared_seconds.append(perf_counter() - start)
             inherit_gap(rest, groups, folds)
             yield from ((rest, features, labels, groups, *fold) for fold in folds)

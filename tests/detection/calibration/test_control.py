@@ -33,11 +33,12 @@ from skradar import (
     FalseAlarmControl,
     LogEuclideanKNN,
     PerDwell,
+    PulseCompressor,
     SPDGraphEmbeddingDR,
     Spectrogram,
 )
 from skradar._utils.steps import StatelessTransformer
-from skradar.datasets import make_dwells, make_labelled_series, make_sea_clutter
+from skradar.datasets import make_background, make_dwells, make_labelled_series, make_sea_clutter
 from skradar.detection import ExtrapolationWarning
 from skradar.metrics import make_pd_scorer
 from skradar.model_selection import BlockedKFold
@@ -260,3 +261,10 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             detector.fit(*arguments)
+
+
+def test_a_leading_filter_is_told_of_the_labels_that_let_it_take_magnitudes():
+    X, y = make_background(20, n_cells=64, n_targets=1, snr_db=20, random_state=0)
+    chain = make_pipeline(PulseCompressor([1]), CFARDetector(scale="magnitude"))
+    detector = FalseAlarmControl(chain, pfa=0.01).fit(np.abs(X), y)
+    assert detector.predict(np.abs(X))[y == 1].all()

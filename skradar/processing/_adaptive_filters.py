@@ -176,7 +176,7 @@ def adpca(
     """Filter each run of ``n_taps`` pulses as `smi` would, and add the runs coherently."""
     (_, n_cells, n_columns), width = stack.shape, n_taps * bank.n_elements
     # The runs share their level, noise and targets, found on as many columns as the cells allow.
-    n_used = min(n_columns, max(width, n_cells // 16))
+    n_used = min(n_columns, max(width, min(2 * width, n_cells // 8), n_cells // 12))
     training = train(stack[..., (n_columns - n_used) // 2 :][..., :n_used], protect_targets)
     kept = training.kept
     distance, output, own = _sum_runs(

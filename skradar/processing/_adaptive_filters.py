@@ -17,7 +17,7 @@ from skradar._utils.covariance import (
 from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
 from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers
-from skradar._utils.parallel import block_slices, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, block_slices, rows_per_block
 from skradar._utils.sample_kind import check_amplitudes
 from skradar._utils.steering import Bank
 from skradar._utils.training import Training, train
@@ -152,21 +152,27 @@ def _sum_runs(
     for group in block_slices(runs.shape[1], rows_per_block(width * max(n_cells, bank.n_filters))):
         vectors = bank.vectors(slice(group.start, group.stop + width // n_elements - 1))
         vectors = frames_of(vectors, width, n_elements).swapaxes(0, 1)
-        for dwell in range(n_dwells):
-            rows = scaled(runs[dwell, group], gain[dwell])
-            trains = np.broadcast_to(kept[dwell], rows.shape[:2])
-            covariance = _with_all_axes(decompose(rows, trains, noise[dwell], redundancy[dwell]))
-            probes, _, factor = _probes(covariance, vectors @ covariance.axes, np.zeros(1), loading)
+        n_runs, size = len(vectors), len(vectors) * width * max(n_cells, bank.n_filters)
+        for some in block_slices(n_dwells, rows_per_block(size, TASK_VALUES)):
+            # Each run of each dwell has a covariance of its own.
+            rows = scaled(runs[some, group], gain[some, None]).reshape(-1, n_cells, width)
+            trains, *floor = (one[some].repeat(n_runs, axis=0) for one in (kept, noise, redundancy))
+            covariance = _with_all_axes(decompose(rows, trains, floor[0], floor[1][..., None]))
+            along_axes = vectors @ covariance.axes.reshape(-1, n_runs, width, width)
+            along_axes = along_axes.reshape(len(rows), -1, width)
+            probes, _, factor = _probes(covariance, along_axes, np.zeros(1), loading)
             probes = scaled(probes, factor.mT / np.sqrt(energy_of(probes))[..., None])
-            whole[dwell] += (factor**2).sum(axis=0)
+            whole[some] += (factor**2).reshape(-1, n_runs, 1, bank.n_filters).sum(axis=1)
             whitening = covariance.whitening(loading)
-            for block, forms in leave_out(rows, whitening, trains, n_guard, probes, pooled=pooled):
-                if not pooled:
-                    filtered = forms.filtered * (factor / np.sqrt(forms.gain))
-                    sums.filtered[dwell, block] += filtered.sum(axis=0)
-                    continue
-                for total, form in zip(sums, forms, strict=True):
-                    total[dwell, block] += form[0]
+            for dwell, own in enumerate(block_slices(len(rows), n_runs), some.start):
+                inputs = rows[own], whitening[own], trains[own], n_guard, probes[own]
+                for block, forms in leave_out(*inputs, pooled=pooled):
+                    if pooled:
+                        for total, form in zip(sums, forms, strict=True):
+                            total[dwell, block] += form[0]
+                    else:
+                        filtered = forms.filtered * (factor[own] / np.sqrt(forms.gain))
+                        sums.filtered[dwell, block] += filtered.sum(axis=0)
     return Forms(sums.distance / runs.shape[1], sums.filtered, sums.gain / whole)
 
 

@@ -203,7 +203,9 @@ def _fit_best_pieces(
             np.vecdot((values[rows] - fitted) ** 2 + 4 * doubt, weights[rows])
             for fitted, doubt in [(level[rows], error[rows]), smooth]
         )
-        if len(rows := rows[without < with_breaks + 4 * n_breaks[rows]]):
+        # Swings of 20 dB and more are shores rather than a ripple.
+        is_ripple = (without < with_breaks + 4 * n_breaks[rows]) & (smooth[0].std(axis=1) < 1.6)
+        if len(rows := rows[is_ripple]):
             broken[rows] = starts[rows]
             return _fit_pieces(values, weights, broken, fall, step)
     return pieces, level, error

@@ -69,8 +69,10 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     short = convolve1d(np.where(totals > 0, totals, floor), np.full(8 * step, 1 / (8 * step)))
     noise = np.minimum(floor, 1.5 * minimum_filter1d(short, 2 * _LONG_STEPS * step))
     allowed = 1.8 * noise * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
-    # Weak clutter would hide in that noise, and among few channels so would the narrowest.
-    allowed = np.minimum(allowed, min(1.5e-4 * n_channels**2, 0.04) * weights)
+    # Weak clutter would hide in that noise, and in few pulses so would the narrowest. Channels
+    # that are lit alike are pulses, and others may be Doppler bins, two for each pulse.
+    n_pulses = np.where(shares.sum(axis=1) ** 2 > 0.85 * n_channels, n_channels, n_channels / 2)
+    allowed = np.minimum(allowed, np.minimum(1.7e-4 * n_pulses**2, 0.04) * weights)
     is_pair = is_strong & np.roll(is_strong, step, axis=1)
     votes, n_pairs = convolve1d(
         np.array([np.where(is_pair, allowed - weights * unlike, 0), is_pair]),

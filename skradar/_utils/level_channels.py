@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.special import zeta
 
 from skradar._utils.level import running_median
-from skradar._utils.level_profile import N_TERMS, TARGET_STEPS, Fit, Pieces, fit_rows
+from skradar._utils.level_profile import N_TERMS, Fit, Pieces, fit_rows, longest_target
 from skradar._utils.level_targets import stretch_means
 from skradar._utils.validation import Array
 
@@ -105,7 +105,7 @@ def _are_chance(has_peak: Array, total: Array, live: Array, step: int) -> Array:
     """
     is_chance, rows = np.zeros_like(has_peak), np.flatnonzero(has_peak.any(axis=1))
     if len(rows):
-        reach, n_live = TARGET_STEPS * step, live[rows].cumsum(axis=1)
+        reach, n_live = longest_target(step), live[rows].cumsum(axis=1)
         is_usual = total[rows] < running_median(total[rows], live[rows], reach) + 0.4
         # At an end, a long target is most of the cells around.
         is_inner = np.minimum(n_live, n_live[:, -1:] - n_live) > 8 * step

@@ -30,8 +30,6 @@ from skradar._utils.validation import Array
 
 # Longer dwells are cut into stretches, in which a short patch of clutter still stands out.
 _MAX_STRETCH = 512
-# The longest target. A run that is longer is clutter.
-TARGET_STEPS = 12
 # A cell this many standard deviations over its neighbours, or under them, is no background.
 _ABOVE, _BELOW = 3.5, 6.0
 N_TERMS = 4
@@ -81,6 +79,11 @@ class Fit(NamedTuple):
         raised = flat.copy()
         np.maximum.at(raised, self.doubtful[0], flat[self.doubtful[1]])
         return raised.reshape(level.shape)
+
+
+def longest_target(step: int) -> int:
+    """Return the most cells that a target fills, with its main lobe. A longer run is clutter."""
+    return 8 + 4 * step
 
 
 def _jumps(values: Array, used: Array, lag: int) -> tuple[Array, Array]:
@@ -191,7 +194,7 @@ def _fit_best_pieces(
     broken = find_breaks(values, weights, starts, price, step)
     n_breaks = np.count_nonzero(broken & ~starts, axis=1)
     if n_breaks.any():
-        is_out = in_short_bumps(values, weights, broken, TARGET_STEPS * step)
+        is_out = in_short_bumps(values, weights, broken, longest_target(step))
         if step > 1:
             is_out |= on_ramps(values, broken & ~starts, step)
         weights = weights * ~(is_out & (fall == 0))
@@ -233,7 +236,7 @@ def fit_rows(
     redundancy = np.maximum(redundancy, is_smooth * np.minimum(far / (near + 1e-30), 4))
     deviation = np.sqrt(usual)
     pilot = running_median(
-        values, trusted, min(TARGET_STEPS * step, max(values.shape[1] * 3 // 10, 1))
+        values, trusted, min(longest_target(step), max(values.shape[1] * 3 // 10, 1))
     )
     is_high = live & (~trusted | (values > pilot + _ABOVE * deviation))
     floor = np.minimum(pilot, running_median(values, live, 3 * step))

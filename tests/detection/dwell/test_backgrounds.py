@@ -280,6 +280,13 @@ def test_the_level_of_summed_powers_is_no_correlation(level_db):
     assert_rate(detector.predict(powers[100:, :, None]), 1e-3)
 
 
+def test_a_stretch_of_few_independent_cells_is_no_target():
+    X, _ = make_background(300, taper="hamming", oversample=2, random_state=0)
+    powers = np.sum(np.abs(X) ** 2, axis=2, keepdims=True)
+    powers *= 10 ** (0.8 * (np.arange(256) // 32 % 3))[:, None]
+    assert_rate(CFARDetector().fit(powers[:100]).predict(powers[100:]), 1e-3)
+
+
 def test_a_ripple_of_summed_powers_is_told_from_their_taper():
     X, _ = make_background(400, taper="hann", ripple_db=6, random_state=0)
     powers = np.sum(np.abs(X) ** 2, axis=2, keepdims=True)

@@ -133,8 +133,8 @@ def test_mapped_input_is_not_copied(mapped, estimator, layout):
     # The neighbour search holds the upper half of each query's logarithm.
     share = 0.9 if isinstance(model, sr.LogEuclideanKNN) else 0.5
     assert working_memory(output, model, X) < share * X.nbytes
-    # These keep the logarithm of every matrix, or of those of a large sample.
-    if not isinstance(model, sr.LogEuclideanKNN | sr.SPDGraphEmbeddingDR | sr.MatrixCFARDetector):
+    # These keep the logarithm of every matrix.
+    if not isinstance(model, sr.LogEuclideanKNN | sr.SPDGraphEmbeddingDR):
         assert working_memory(clone(model).fit, X, y) < 0.5 * X.nbytes
 
 

@@ -23,6 +23,7 @@ BENCHMARKS = {
         _cfar.maps,
         _adaptive.adpca,
         _adaptive.anmf,
+        _adaptive.mahalanobis,
         _spd.matrix_cfar,
         _spd.features,
         _spd.neighbours,

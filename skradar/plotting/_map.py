@@ -60,7 +60,7 @@ def along_range(estimator: Any, X: Array) -> Array:
     """Return X with the rows that a pipeline decides on: after its range FFT or compression."""
     for _, step in getattr(getattr(estimator, "best_estimator_", estimator), "steps", []):
         if isinstance(step, RangeFFT | PulseCompressor):
-            X = np.asarray(clone(step).fit_transform(X))
+            X = np.asarray(clone(step).transform(X))
     return X
 
 

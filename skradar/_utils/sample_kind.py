@@ -56,7 +56,7 @@ def measure_lean(sample: Array) -> tuple[float, float, float]:
     if runs.size < 200 or length < 8:
         return 0.0, 1.0, 0.0
     # Each short run of cells is judged about its own median, so the level may vary.
-    above = runs[:, -2] - (runs[:, length // 2] + runs[:, (length - 1) // 2]) / 2
+    above = runs[:, -2] - (runs[:, length // 2] / 2 + runs[:, (length - 1) // 2] / 2)
     spread = runs[:, -2] - runs[:, 1]
     lean = np.mean(2 * above[spread > 0] / spread[spread > 0] - 1) if spread.any() else 0.0
     return float(lean), 0.03 + 1.1 / len(runs) ** 0.5, float(np.median(spread))

@@ -234,7 +234,8 @@ class Background:
         self.shaper = np.sqrt(self._gains)[..., None] * np.eye(self.rank, dtype=matrix.dtype)
         if self.rank == inverse.shape[1] and (is_white := self.is_floor.all(axis=1)).any():
             # Pulses that are white already are their own axes, which owe nothing to the cells.
-            is_white &= power_of(matrix * unit).sum(axis=(1, 2)) * floor[:, 0] < 9 * self.rank
+            with np.errstate(over="ignore"):  # Columns of so unlike sizes are not white.
+                is_white &= power_of(matrix * unit).sum(axis=(1, 2)) * floor[:, 0] < 9 * self.rank
             self.shaper[is_white] = (axes / np.sqrt(floor[..., None]))[is_white]
         self.rows = WhitenedRows(
             self.batch,

@@ -93,7 +93,7 @@ for ax, (name, steps) in zip(others, methods.items(), strict=True):
     if name == "Noncoherent":
         # Static clutter does not average over pulses, so the sum counts as one sample.
         output = np.sqrt(output)
-        detector.set_params(scale="magnitude")
+        detector.set_params(scale="magnitude", n_integrated=1)
     margin = detector.fit(output).decision_function(output)
     snr_db, best = np.nan, np.nan
     if is_target.any():

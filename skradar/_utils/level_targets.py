@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import convolve1d, minimum_filter1d
+from scipy.ndimage import convolve1d, label, maximum_filter1d, minimum_filter1d
 from scipy.special import chdtri, gammaincinv, ndtri
 
 from skradar._utils.cfar_law import solve_factor
@@ -81,6 +81,31 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     )
     # A few strong cells of clutter are alike by chance.
     return (totals > 2.5 * floor) & (votes > 0) & (n_pairs > 2.5 * step)
+
+
+def patch_heights(relative: Array, level: Array, step: int) -> Array:
+    """Return each cell's mean (n_dwells, n_cells) within short patches of white clutter, else 0.
+
+    ``relative`` is power over its channel's floor, and ``level`` the least that was fitted to that
+    in any channel. Such a patch is as short as a long target, but lights all channels as noise
+    does, and anew at each step.
+    """
+    means = relative.mean(axis=1)
+    runs, n_runs = label(means > np.maximum(2.5 * level, 3), [[0, 0, 0], [1, 1, 1], [0, 0, 0]])
+    shares = np.sqrt(relative / relative.sum(axis=1, keepdims=True))
+    # Rayleigh channels give these 0.79 and 0.62. A tone gives 1 or far less, and one spectrum 1.
+    evenness = shares.sum(axis=1) ** 2 / relative.shape[1]
+    likeness = np.sum(shares * np.roll(shares, step, axis=2), axis=1) ** 2
+    weights = np.sqrt(np.minimum(means, np.roll(means, step, axis=1)))
+    totals, evenness, likeness = (
+        np.bincount(runs.ravel(), np.nan_to_num(weights * part).ravel(), n_runs + 1)
+        for part in (1, evenness, likeness)
+    )
+    is_patch = (np.abs(evenness / totals - 0.79) < 0.08) & (likeness / totals < 0.77)
+    # A target's main lobe and skirts can be as long, but not within 10 dB of its peak.
+    is_top = 10 * means > maximum_filter1d(means, 12 * step + 1)
+    is_patch &= np.bincount(runs.ravel(), is_top.ravel()) >= 6 + 2 * step
+    return np.where(is_patch[runs] & (runs > 0), means, 0)
 
 
 def in_long_targets(power: Array, means: Array, step: int, looks: float) -> Array:

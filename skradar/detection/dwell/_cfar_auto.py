@@ -14,6 +14,7 @@ from skradar._utils.level_targets import (
     blank_targets,
     in_long_targets,
     is_uneven,
+    patch_heights,
     stretch_means,
 )
 from skradar._utils.reference_window import Axis, Window, half_sums, pad
@@ -24,6 +25,8 @@ CONTEXT_STEPS = 48
 # Fewer independent cells than this are taken as even.
 _LEAST_STEPS = 16
 _SIDELOBE_STEPS = 12
+# So many channels show whether they fade as noise does.
+_FADING_CHANNELS = 8
 # Clutter is never so many times the power of all cells within these steps of it.
 _SHEER, _BESIDE = 5e3, np.array([-3, -2, -1, 1, 2, 3])
 
@@ -79,15 +82,10 @@ def _lower_at_peaks(sums: Array, counts: Array, peaks: Peaks, axis: Axis) -> Non
     sums[index], counts[index] = n_full * ceiling[is_lower], n_full
 
 
-def reference_sums(
-    power: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
+def _sums_without_targets(
+    power: Array, means: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
 ) -> tuple[Array, Array]:
-    """Return the sum of each cell's reference cells, brought to its own level, and their count.
-
-    ``shapes`` are the looks that each channel seems to have, if any is spiky: its spikes stay in.
-    Run this under ``np.errstate(all="ignore")``: NaN stands for a stretch with no live cell.
-    """
-    step, shapes, means = axis.step, shapes or (looks,), stretch_means(power, axis.step)
+    step = axis.step
     is_long = in_long_targets(power, means, step, looks)
     clean = power * ~is_long[:, None] if is_long.any() else power.copy()
     peaks = blank_targets(clean, means, step, shapes)
@@ -120,4 +118,25 @@ def reference_sums(
         peaks = Peaks(*map(np.append, peaks, (*index, np.zeros(len(index[0])))))
     is_target = uneven[peaks.dwells] & ~is_clutter[peaks.dwells, peaks.cells]
     _lower_at_peaks(sums, counts, Peaks(*(part[is_target] for part in peaks)), axis)
+    return sums, counts
+
+
+def reference_sums(
+    power: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
+) -> tuple[Array, Array]:
+    """Return the sum of each cell's reference cells, brought to its own level, and their count.
+
+    ``shapes`` are the looks that each channel seems to have, if any is spiky: its spikes stay in.
+    Run this under ``np.errstate(all="ignore")``: NaN stands for a stretch with no live cell.
+    """
+    means = stretch_means(power, axis.step)
+    sums, counts = _sums_without_targets(power, means, axis, looks, shapes or (looks,))
+    # Where few cells are independent, a patch may be too short for a level of its own.
+    if axis.step > 1 and power.shape[1] >= _FADING_CHANNELS and not shapes:
+        totals = means.sum(axis=1)
+        if len(dwells := np.flatnonzero(totals.max(axis=1) > 3 * totals.min(axis=1))):
+            floors = np.where(means > 0, means, np.inf)[dwells].min(axis=2, keepdims=True)
+            level = np.min(sums[dwells] / (counts[dwells] * floors), axis=1)
+            heights = patch_heights(power[dwells] / floors, level, axis.step)[:, None]
+            sums[dwells] = np.fmax(sums[dwells], heights * floors * counts[dwells])
     return sums, counts

@@ -20,7 +20,12 @@ from skradar._utils.validation import Array, as_numeric
 from skradar.detection.dwell._cfar_channels import count_channels
 from skradar.detection.dwell._cfar_input import Reading
 from skradar.detection.dwell._cfar_plan import Plan, slide
-from skradar.detection.dwell._cfar_suspects import are_tones, in_fixed_targets, in_sidelobes
+from skradar.detection.dwell._cfar_suspects import (
+    are_tones,
+    in_fixed_targets,
+    in_sidelobes,
+    in_spiky_stretches,
+)
 
 # How many values are read to check the formula, and to fit a tail.
 _BULK_VALUES, _TAIL_VALUES = 2**19, 2**21
@@ -148,8 +153,16 @@ def _fit_groups(
     # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
     is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
     for scores, fit in zip(peaks, fits, strict=True):
-        values = scores[is_open & (scores > -np.inf)]
+        is_used = is_open & (scores > -np.inf)
+        values = scores[is_used]
         found = fit(values, trust=min(trust, 0.4)) if values.size else _NOTHING
+        if values.size and (is_busy := is_used & in_spiky_stretches(scores, is_used, step)).any():
+            # Those cells raise nearly all the alarms, so their tail is fitted by itself.
+            share = np.count_nonzero(is_busy) / values.size
+            own = fit(scores[is_busy], pfa=min(fit.keywords["pfa"] / share, 0.5), trust=0.1)
+            if own.source == "tail" and own.threshold > max(found.threshold, 0):
+                low, high = own.pfa_interval
+                found = own._replace(pfa_interval=(low * share, 1.5 * high * share))
         is_open &= scores <= found.threshold
         trust = 0.4
         yield found

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from skradar._utils.validation import Array
 
@@ -15,6 +15,19 @@ def in_fixed_targets(is_high: Array, step: int) -> Array:
     usual = max(float(np.median(rates)), 0.02)
     is_fixed = rates > max(0.5, usual + 5 * np.sqrt(usual / len(is_high)))
     return maximum_filter1d(is_fixed, 2 * step + 1)
+
+
+def in_spiky_stretches(peaks: Array, is_open: Array, step: int) -> Array:
+    """Say in which cells spikes gather dwell after dwell, as over land, if they do so anywhere.
+
+    Among all cells they would be as rare as targets, and as far from the bulk.
+    """
+    is_high = is_open & (peaks > np.quantile(peaks[is_open], 0.99))
+    # A median leaves out the few cells that a target keeps to.
+    counts = median_filter(is_high.sum(axis=0), 16 * step + 1)
+    is_busy = counts > max(0.015 * len(peaks), 1)
+    n_busy, n_rest = (np.count_nonzero(is_high[:, cells]) for cells in (is_busy, ~is_busy))
+    return is_busy & (n_busy > 2 * n_rest)
 
 
 def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:

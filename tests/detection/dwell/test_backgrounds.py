@@ -10,7 +10,7 @@ from scipy.stats import poisson
 from sklearn.pipeline import make_pipeline
 
 import skradar as sr
-from skradar import CFARDetector
+from skradar import CFARDetector, DopplerFilterBank
 from skradar.datasets import get_backgrounds, make_background, make_dwells, split_dwells
 
 BACKGROUNDS = get_backgrounds()
@@ -285,6 +285,18 @@ def test_a_stretch_of_few_independent_cells_is_no_target():
     powers = np.sum(np.abs(X) ** 2, axis=2, keepdims=True)
     powers *= 10 ** (0.8 * (np.arange(256) // 32 % 3))[:, None]
     assert_rate(CFARDetector().fit(powers[:100]).predict(powers[100:]), 1e-3)
+
+
+def test_a_short_patch_that_fades_as_noise_is_no_target():
+    X, _ = dwells(300, taper="hamming", oversample=2, edge_db=[25, -25], edge_cells=[100, 122])
+    assert_rate(CFARDetector().fit(X[:100]).predict(X[100:]), 1e-3)
+
+
+@pytest.mark.parametrize("steps", [[], [DopplerFilterBank()]], ids=["pulses", "bank"])
+def test_spikes_that_keep_to_a_stretch_of_range_are_clutter(steps):
+    land = {"clutter_db": 30, "clutter_width": 0.005, "texture": "k", "texture_shape": 0.5}
+    X = np.concatenate([dwells(400, n_cells=70, **land)[0], dwells(400, 1, n_cells=130)[0]], axis=1)
+    assert_rate(make_pipeline(*steps, CFARDetector()).fit(X[:100]).predict(X[100:]), 1e-3)
 
 
 def test_a_ripple_of_summed_powers_is_told_from_their_taper():

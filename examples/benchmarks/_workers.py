@@ -225,7 +225,9 @@ def workers(words=(), scale=1.0):
 def cold_start():
     """Time a program's first call, which pays for any processes that it starts."""
     for n in (1000, 3200):
-        code = f"import _workers as w, timeit; run = w.per_dwell({n}); "
+        code = "import os, warnings; warnings.simplefilter('ignore'); "
+        code += "os.environ['PYTHONWARNINGS'] = 'ignore'; "
+        code += f"import _workers as w, timeit; run = w.per_dwell({n}); "
         code += "w.threadpool_limits(1); print(timeit.timeit(lambda: run({}), number=1))"
         one, two = (
             float(subprocess.check_output([sys.executable, "-c", code.format(jobs)], cwd=FOLDER))

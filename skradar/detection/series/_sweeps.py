@@ -38,6 +38,8 @@ def _filters(length: int) -> tuple[Array, Array, Array]:
 
 def mix_by_row(matrix: Array, values: Array, out: Array) -> None:
     """Mix the first axis of (n, n_rows, n_bins), so that no row's rounding depends on its place."""
+    if values.shape[1] == 1:  # One row's sweeps may overlap in memory, which BLAS cannot take.
+        values = np.ascontiguousarray(values)
     np.matmul(matrix, values.swapaxes(0, 1), out=out.swapaxes(0, 1))
 
 

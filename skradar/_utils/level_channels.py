@@ -13,7 +13,7 @@ from scipy.special import zeta
 
 from skradar._utils.level import running_median
 from skradar._utils.level_profile import N_TERMS, Fit, Pieces, fit_rows, longest_target
-from skradar._utils.level_targets import stretch_means
+from skradar._utils.level_targets import lowest_live, stretch_means
 from skradar._utils.validation import Array
 
 
@@ -125,7 +125,7 @@ def fit_channels(
     n_dwells, n_channels, _ = power.shape
     live, means = np.asarray(power.max(axis=1) > 0), stretch_means(power, step)
     # A quantised sample is often zero, or rounding error, whose logarithm would outweigh all.
-    lowest = np.where(means > 0, means, np.inf).min(axis=2, keepdims=True)
+    lowest = lowest_live(means)
     floor = np.maximum(np.where(lowest < np.inf, 2e-3 * lowest, 1), np.finfo(power.dtype).tiny)
     logs = np.log(power := np.maximum(power, floor))
     centres = logs.mean(axis=2, keepdims=True)

@@ -47,6 +47,11 @@ def stretch_means(power: Array, step: int) -> Array:
     return np.add.reduceat(power, bounds[:-1], axis=-1) / sizes
 
 
+def lowest_live(means: Array) -> Array:
+    """Return each row's least `stretch_means`, with that axis kept: infinite if all are blank."""
+    return np.where(means > 0, means, np.inf).min(axis=2, keepdims=True)
+
+
 def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     """Say which cells (n_dwells, n_cells) are of a strong, short run with a single spectrum.
 
@@ -146,7 +151,7 @@ def blank_targets(power: Array, means: Array, step: int, shapes: tuple[float, ..
     length = min(length, max(power.shape[2] * 2 // (3 * step), 12))
     over_median, over_mean = _target_limits(length, shapes, power.shape[1])
     # Medians are dear, and most rows have no cell that stands out even from their lowest stretch.
-    lowest = np.where(means > 0, means, np.inf).min(axis=2)
+    lowest = lowest_live(means)[..., 0]
     dwells, channels = np.nonzero(power.max(axis=2) > 1.5 * over_mean * lowest)
     if not len(dwells):
         return Peaks(dwells, dwells, dwells, np.empty(0))

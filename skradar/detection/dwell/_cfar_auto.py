@@ -14,6 +14,7 @@ from skradar._utils.level_targets import (
     blank_targets,
     in_long_targets,
     is_uneven,
+    lowest_live,
     patch_heights,
     stretch_means,
 )
@@ -135,7 +136,7 @@ def reference_sums(
     if axis.step > 1 and power.shape[1] >= _FADING_CHANNELS and not shapes:
         totals = means.sum(axis=1)
         if len(dwells := np.flatnonzero(totals.max(axis=1) > 3 * totals.min(axis=1))):
-            floors = np.where(means > 0, means, np.inf)[dwells].min(axis=2, keepdims=True)
+            floors = lowest_live(means[dwells])
             level = np.min(sums[dwells] / (counts[dwells] * floors), axis=1)
             heights = patch_heights(power[dwells] / floors, level, axis.step)[:, None]
             sums[dwells] = np.fmax(sums[dwells], heights * floors * counts[dwells])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skradar._utils.arrays import as_double
+from skradar._utils.arrays import as_double, energy_of
 from skradar._utils.dwells import cell_blocks
 from skradar._utils.level import median_of
 from skradar._utils.validation import Array
@@ -84,12 +84,6 @@ def parts_of(rows: Array) -> Array:
 def scaled(rows: Array, factor: Array) -> Array:
     """Return each row times a real ``factor``, in double precision."""
     return (parts_of(rows) * factor).view(complex) if np.iscomplexobj(rows) else rows * factor
-
-
-def energy_of(rows: Array) -> Array:
-    """Return the squared norm of each row."""
-    parts = parts_of(rows)
-    return np.vecdot(parts, parts)
 
 
 def _rows_of(stack: Array, kept: Array | None) -> Iterator[Array]:

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.ndimage import find_objects, label, maximum_filter1d, uniform_filter1d
 from scipy.special import gammainccinv, polygamma
 
-from skradar._utils.arrays import power_of, spread_evenly
+from skradar._utils.arrays import energy_of, power_of, spread_evenly
 from skradar._utils.correlation import measure_correlation
 from skradar._utils.covariance import (
     Covariance,
     decompose,
-    energy_of,
     noise_amplitude,
     power_off_axes,
     scaled,

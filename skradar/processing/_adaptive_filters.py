@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from skradar._utils.arrays import frames_of, in_precision_of, power_of, spread_evenly
+from skradar._utils.arrays import energy_of, frames_of, in_precision_of, power_of, spread_evenly
 from skradar._utils.covariance import (
     Covariance,
     check_size,
     decompose,
-    energy_of,
     power_off_axes,
     scaled,
 )

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter, minimum_filter
 
-from skradar._utils.arrays import power_of
-from skradar._utils.covariance import energy_of
+from skradar._utils.arrays import energy_of, power_of
 from skradar._utils.dwells import live_cells
 from skradar._utils.leave_out import leave_out
 from skradar._utils.level_profile import fit_profile

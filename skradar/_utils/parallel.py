@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache, partial
 from itertools import chain, islice, starmap
 from operator import call
@@ -20,7 +21,7 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from skradar._utils.validation import Array
+from skradar._utils.validation import Array, keep_freed_memory
 
 Result = TypeVar("Result")
 Task = tuple[Any, ...]
@@ -48,10 +49,6 @@ MIN_IDLE_SHARE, MIN_PROCESS_SECONDS, _KEPT_SECONDS = 0.12, 1.5, 300
 _PIPED_BYTES_A_SECOND = 1e8
 # Larger arrays go through a file, which joblib keeps until the call ends.
 _PIPED_BYTES = 2**25
-
-# glibc gives freed memory back to the system, to be faulted in again for the next block, until it
-# has seen a larger array freed. This is about the largest that it takes note of.
-np.empty(2**25 - 2**16, np.uint8)
 
 
 def rows_per_block(values_per_row: float, budget: int = BLOCK_VALUES) -> int:
@@ -107,6 +104,7 @@ def _run(
     function: Callable[..., Result], config: Any, run: list[Task]
 ) -> tuple[list[Result], float]:
     """Return the results of some tasks, and the seconds that each took."""
+    keep_freed_memory()
     start = time.perf_counter()
     with config_context(**config):
         return [function(*task) for task in run], (time.perf_counter() - start) / len(run)
@@ -137,20 +135,42 @@ def _threads(n_threads: int) -> Iterator[ThreadPoolExecutor]:
         _IDLE_POOLS[n_threads].append(pool)
 
 
-def _detached(part: Any) -> Any:
-    # joblib would reopen a mapped file, and miss a change to it in memory or a transposition.
-    return np.copy(part) if isinstance(part, np.ndarray) and part.nbytes <= _PIPED_BYTES else part
+def detached(part: Any) -> Any:
+    """Return what a process will read as it is read here, even if it lies in a mapped file.
+
+    joblib has the process open the file again, and so misses a transposition, a reversal or a
+    change made in memory. Only a large array that it cannot misread is left to that.
+    """
+    if not isinstance(part, np.ndarray) or part.nbytes <= _PIPED_BYTES:
+        return deepcopy(part)
+    file: Any = part
+    while hasattr(file.base, "base"):
+        file = file.base
+    if not isinstance(file, np.memmap):
+        return part
+    is_plain = part.flags.c_contiguous and file.flags.c_contiguous and file.mode != "c"
+    # joblib sees no file behind a memoryview, and writes its own.
+    return part if is_plain and file.filename else np.asarray(part.data)
+
+
+def _detached_tasks(tasks: Iterator[Task]) -> Iterator[Task]:
+    """Detach a part once for all the tasks that share it, so that joblib writes it once."""
+    known: dict[int, tuple[Any, Any]] = {}
+    for task in tasks:
+        known = {id(part): known.get(id(part)) or (part, detached(part)) for part in task}
+        yield tuple(known[id(part)][1] for part in task)
 
 
 def _on_joblib(
     work: Work, tasks: Iterator[Task], n_left: int, n_workers: int, seconds: float
 ) -> Iterator[Any]:
     """Start tasks of ``seconds`` each on joblib's back end, and return their results to come."""
+    tasks = _detached_tasks(tasks)
 
     def runs(n_left: int) -> Iterator[list[Task]]:
         while run := list(islice(tasks, _run_length(seconds, n_left, n_workers))):
             n_left -= len(run)
-            yield [tuple(map(_detached, task)) for task in run]
+            yield run
 
     def in_waves(runs: Iterator[list[Task]]) -> Iterator[Any]:
         # Such a back end returns all results at once, and may pickle no closure by itself.
@@ -235,7 +255,7 @@ def _count_workers(n_jobs: int | None, n_tasks: int) -> int:
     return min(effective_n_jobs(n_jobs), n_tasks) if n_tasks > 1 and n_jobs != 1 else 1
 
 
-def _has_back_end() -> bool:
+def has_back_end() -> bool:
     """Say whether joblib is configured with workers other than threads."""
     return type(get_active_backend(prefer="threads")[0]) is not ThreadingBackend
 
@@ -251,7 +271,7 @@ def _results(
     if n_workers > 1:
         work = partial(_run, function, get_config())
         with share_blas(n_workers):
-            if _has_back_end():
+            if has_back_end():
                 results, seconds = work([next(tasks)]) if trial[0] else ([], np.inf)
                 yield from results
                 if seconds * n_tasks >= MIN_PARALLEL_SECONDS:
@@ -285,6 +305,8 @@ def run_tasks(
     ``function`` must return its result and write to no shared array, because it may run in
     another process, or on another machine.
     """
+    if n_tasks > 1:
+        keep_freed_memory()
     trial = (0.0 if is_heavy else _TRIAL_SECONDS), MIN_PARALLEL_SECONDS / 20
     if holds_lock:
         trial = RUN_SECONDS / 5, MIN_PROCESS_SECONDS
@@ -305,7 +327,7 @@ def run_step(
     They should be plain NumPy, and take milliseconds in all: each worker gets one equal share.
     """
     n_workers = _count_workers(n_jobs, len(tasks))
-    if n_workers == 1 or _has_back_end():
+    if n_workers == 1 or has_back_end():
         return list(run_tasks(function, tasks, len(tasks), n_jobs=n_jobs))
     shares = block_slices(len(tasks), -(-len(tasks) // n_workers))
     own, *others = (starmap(function, tasks[share]) for share in shares)

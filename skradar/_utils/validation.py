@@ -5,6 +5,7 @@ checked here. Some messages keep scikit-learn's phrases, which its common checks
 """
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +27,17 @@ LAYOUTS = {
     "matrices": ("n_samples", "d", "d"),
 }
 DWELLS = ("echoes", "stack")
+# The work on this much input takes more memory than glibc keeps by itself.
+_LARGE_BYTES = 2**15
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each block's memory back to the system, to be faulted in again.
+
+    It does so until it has seen a larger array freed. This is about the largest that it notes.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def as_numeric(X: ArrayLike, *, name: str = "X", keep_integers: bool = False) -> Array:
@@ -121,6 +133,8 @@ def check_data(
             f"Complex data not supported: {caller} needs real {name}. "
             "Take magnitudes, or stack I and Q with IQToReal."
         )
+    if array.nbytes >= _LARGE_BYTES:
+        keep_freed_memory()
     if finite:
         check_finite(array, name=name)
     return array

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
 from skradar._utils.cache import WorkCache
-from skradar._utils.parallel import share_blas
+from skradar._utils.parallel import detached, has_back_end, share_blas
 from skradar.model_selection._search_pipeline import give_cache
 
 
@@ -114,6 +114,8 @@ class PipelineSearchCV(GridSearchCV):
             The fitted search.
         """
         given, cache = self.estimator, WorkCache()
+        if has_back_end():
+            X, y, params = detached(X), detached(y), {k: detached(v) for k, v in params.items()}
         with ExitStack() as stack:
             stack.enter_context(parallel_config(prefer="threads"))
             if isinstance(self.n_jobs, Integral) and self.n_jobs:

@@ -2,10 +2,14 @@ import threading
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import config_context, get_config
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from skradar import PipelineSearchCV
 from skradar._utils import parallel
 from skradar._utils.parallel import gather, map_rows, run_step, run_tasks
 
@@ -80,3 +84,45 @@ def test_a_step_keeps_its_order_and_the_caller_takes_the_first_share(n_jobs, n_t
     is_here = [place == threading.get_ident() for _, place in results]
     assert is_here == sorted(is_here, reverse=True)
     assert sum(is_here) == -(-n_tasks // (n_jobs or 1))
+
+
+VIEWS = {
+    "whole": lambda X: X,
+    "transposed": lambda X: X.T,
+    "reversed": lambda X: X[::-1],
+    "strided": lambda X: X[:, ::2],
+    "in a tuple": lambda X: (X.T,),
+    "in a table": lambda X: pd.DataFrame(X, copy=False),
+}
+
+
+@pytest.mark.parametrize("limit", [100, 2**25], ids=["large", "small"])
+@pytest.mark.parametrize("mode", ["r", "c"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_process_sees_a_mapped_file_as_the_caller_does(tmp_path, monkeypatch, view, mode, limit):
+    monkeypatch.setattr(parallel, "_PIPED_BYTES", limit)
+    np.save(tmp_path / "X.npy", np.arange(600.0).reshape(20, 30))
+    X = np.load(tmp_path / "X.npy", mmap_mode=mode)
+    if mode == "c":
+        X[3] = -1
+    part = VIEWS[view](X)
+    with joblib.parallel_config("loky"):
+        for seen in run_tasks(np.array, [(part,)] * 3, 3, n_jobs=2, is_heavy=True):
+            np.testing.assert_array_equal(seen, np.array(part))
+
+
+def test_a_process_opens_a_large_plain_file_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "_PIPED_BYTES", 100)
+    np.save(tmp_path / "X.npy", np.zeros((20, 30)))
+    tasks = [(np.asarray(np.load(tmp_path / "X.npy", mmap_mode="r"))[5:],)] * 2
+    with joblib.parallel_config("loky"):
+        names = list(run_tasks(lambda X: str(X.filename), tasks, 2, n_jobs=2, is_heavy=True))
+    assert names == [str(tmp_path / "X.npy")] * 2
+
+
+def test_a_search_in_processes_reads_a_transposed_file(tmp_path):
+    y = np.arange(60) % 2
+    np.save(tmp_path / "X.npy", np.random.default_rng(0).normal(10 * y, size=(4, 60)))
+    search = PipelineSearchCV(make_pipeline(RidgeClassifier()), {}, cv=2, n_jobs=2)
+    with joblib.parallel_config("loky"):
+        assert search.fit(np.load(tmp_path / "X.npy", mmap_mode="r").T, y).best_score_ == 1

@@ -41,10 +41,10 @@ LINE_VALUES = 16
 Band = list[tuple[slice, slice, Array]]
 
 
-def _make_band(pixels: Array, weights: Array) -> Band:
+def _make_band(pixels: Array, weights: Array, advance: int = BAND_PIXELS) -> Band:
     """Cut the filter ``out[i] = weights[i] @ x[pixels[i]]`` into small dense matrices."""
     band = []
-    for outputs in block_slices(len(pixels), BAND_PIXELS * len(pixels) // (pixels.max() + 1)):
+    for outputs in block_slices(len(pixels), advance * len(pixels) // (pixels.max() + 1)):
         taps = pixels[outputs]
         inputs = slice(taps.min(), taps.max() + 1)
         matrix = np.zeros((len(taps), inputs.stop - inputs.start), np.float32)
@@ -77,7 +77,7 @@ class _Axis(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _make_axis(size: int, step: int, window: str) -> _Axis:
+def _make_axis(size: int, step: int, window: str, pool_advance: int) -> _Axis:
     offsets = np.arange(-BLUR_RADIUS, BLUR_RADIUS + 1)
     gaussian = np.exp(-0.5 * (offsets / BLUR_SIGMA) ** 2)
     mirrored = size - 1 - np.abs(size - 1 - np.abs(np.arange(size)[:, None] + offsets))
@@ -100,7 +100,7 @@ def _make_axis(size: int, step: int, window: str) -> _Axis:
         strides = step // grid, BIN_WIDTH // grid
     pixels = centres[:, None] + offsets
     has_gradient = (pixels > 0) & (pixels < size - 1)
-    pool = _make_band(pixels.clip(0, size - 1), weights * has_gradient)
+    pool = _make_band(pixels.clip(0, size - 1), weights * has_gradient, pool_advance)
     return _Axis(blur, pool, len(centres), *strides, bin_weights.astype(np.float32))
 
 
@@ -113,6 +113,12 @@ def _fit_arctangent() -> Array:
 
 
 _ARCTANGENT = _fit_arctangent()
+
+
+def _times_sign(values: Array, signed: Array, scratch: Array) -> None:
+    """Flip float32 values where ``signed`` is negative. ``np.copysign`` is not vectorised."""
+    bits = values.view(np.uint32)
+    bits ^= np.bitwise_and(signed.view(np.uint32), 2**31, out=scratch.view(np.uint32))
 
 
 def _opposite_angle(x: Array, y: Array, scratch: Array) -> Array:
@@ -135,9 +141,9 @@ def _opposite_angle(x: Array, y: Array, scratch: Array) -> Array:
     angle += _ARCTANGENT[-1]
     angle *= ratio
     angle += 1  # Now the angle from the y axis, within a quadrant.
-    np.copysign(angle, x, out=angle)
+    _times_sign(angle, x, square)
     np.subtract(2, angle, out=angle)
-    np.copysign(angle, y, out=angle)
+    _times_sign(angle, y, square)
     angle += 4
     return angle
 
@@ -162,8 +168,9 @@ class SIFTExtractor:
                 f"Images must be at least {2 * MARGIN} pixels on each side and hold at most "
                 f"{MAX_PIXELS} pixels, but are {height} x {width}: resize them."
             )
-        self.rows = rows = _make_axis(height, step, window)
-        self.columns = columns = _make_axis(width, step, window)
+        # Rows are pooled for all maps at once, in products so long that a narrower band pays.
+        self.rows = rows = _make_axis(height, step, window, BAND_PIXELS // 2)
+        self.columns = columns = _make_axis(width, step, window, BAND_PIXELS)
         self.planes = _aligned(6 * height * width).reshape(6, height, width)
         # The first and last rows have no gradient. The rest is one flat run of pixels.
         # The maps of one row lie side by side, so that one product pools them all.

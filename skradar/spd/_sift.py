@@ -6,7 +6,7 @@ The geometry is OpenCV's at keypoint size 8/3 and angle 0: 4 x 4 bins that are 4
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -152,10 +152,16 @@ def _whole_lines(n_values: int) -> int:
     return -(-n_values // LINE_VALUES) * LINE_VALUES
 
 
-def _aligned(n_values: int) -> Array:
-    """Return float32 zeros that start on a cache line, where vector loads are fastest."""
-    memory = np.zeros(n_values + LINE_VALUES, np.float32)
-    return memory[-memory.ctypes.data // memory.itemsize % LINE_VALUES :][:n_values]
+def _work_arrays(*shapes: tuple[int, ...], least: int) -> tuple[Array, list[Array]]:
+    """Return ``least`` or more float32 numbers, and arrays that lie in them one after another.
+
+    Each starts on a cache line, where vector loads are fastest.
+    """
+    starts = np.cumsum([0, *(_whole_lines(prod(shape)) for shape in shapes)])
+    memory = np.empty(max(starts[-1], least) + LINE_VALUES, np.float32)
+    memory = memory[-memory.ctypes.data // memory.itemsize % LINE_VALUES :]
+    places = zip(starts, shapes, strict=False)
+    return memory, [memory[start:][: prod(shape)].reshape(shape) for start, shape in places]
 
 
 class SIFTExtractor:
@@ -171,25 +177,28 @@ class SIFTExtractor:
         # Rows are pooled for all maps at once, in products so long that a narrower band pays.
         self.rows = rows = _make_axis(height, step, window, BAND_PIXELS // 2)
         self.columns = columns = _make_axis(width, step, window, BAND_PIXELS)
-        self.planes = _aligned(6 * height * width).reshape(6, height, width)
+        n_down, n_across = (len(range(MARGIN, size - MARGIN + 1, step)) for size in shape)
+        self.strips = block_slices(n_down, STRIP_DESCRIPTORS // n_across)
+        # The descriptors overwrite the arrays that led to them, so that all stays in the cache.
+        self.strip, (self.planes, self.maps, self.row_pooled, self.pooled) = _work_arrays(
+            (6, height, width),
+            # The maps of one row lie side by side, so that one product pools them all.
+            (height, N_ORIENTATIONS + 1, width),
+            (rows.n_pooled, N_ORIENTATIONS * width),
+            (rows.n_pooled, N_ORIENTATIONS, columns.n_pooled),
+            least=N_FEATURES * _whole_lines(self.strips[0].stop * n_across),
+        )
         # The first and last rows have no gradient. The rest is one flat run of pixels.
-        # The maps of one row lie side by side, so that one product pools them all.
-        self.maps = np.empty((height, N_ORIENTATIONS + 1, width), np.float32)
         self.pixels = (
             np.arange(1, height - 1)[:, None] * self.maps[0].size + np.arange(width)
         ).ravel()
         self.index = np.empty_like(self.pixels)
-        self.row_pooled = np.empty((rows.n_pooled, N_ORIENTATIONS * width), np.float32)
-        self.pooled = np.empty((rows.n_pooled, N_ORIENTATIONS, columns.n_pooled), np.float32)
         self.column_bins = columns.split_bins(self.pooled.swapaxes(0, 1), 2)
         # Axes: column bin and orientation, pooled row, keypoint column.
-        n_across = self.column_bins.shape[-1]
         self.cells = np.empty((N_FEATURES // N_BINS, rows.n_pooled, n_across), np.float32)
         self.row_bins = rows.split_bins(self.cells, 1)
         self.energy = np.empty(self.cells.shape[1:], np.float32)
         self.row_energy = rows.split_bins(self.energy, 0)
-        self.strips = block_slices(self.row_bins.shape[2], STRIP_DESCRIPTORS // n_across)
-        self.strip = _aligned(N_FEATURES * _whole_lines(self.strips[0].stop * n_across))
 
     def _blur(self, image: Array) -> float:
         """Put the blurred image, scaled to unit range, in plane 0. Return its noise norm."""

@@ -1,9 +1,14 @@
 """What an array that is given as amplitudes really holds."""
 
 import numpy as np
+from scipy.ndimage import median_filter
+from scipy.stats import rankdata
 
 from skradar._utils.correlation import sample_of
 from skradar._utils.validation import Array
+
+# Fewer pairs of pulses cannot show that they have lost their phase.
+_MIN_PAIRS = 48
 
 
 def _lie_on_a_line(values: Array) -> bool:
@@ -62,12 +67,61 @@ def measure_lean(sample: Array) -> tuple[float, float, float]:
     return float(lean), 0.03 + 1.1 / len(runs) ** 0.5, float(np.median(spread))
 
 
-def check_amplitudes(X: Array, caller: str) -> None:
-    """Refuse echoes or a stack that `guess_scale` takes for powers, magnitudes or decibels."""
-    scale = guess_scale(X)
-    if scale != "amplitude":
-        what = "decibels" if scale == "db" else "powers or magnitudes"
+def _agreement(heights: Array, changes: Array, is_live: Array) -> float:
+    """Return a rank correlation in standard errors, less 0.1 for a scene's own pattern."""
+    products, count = np.zeros(is_live.shape), np.count_nonzero(is_live)
+    first, second = (rankdata(part[is_live]) / (count + 1) - 0.5 for part in (heights, changes))
+    mean = 12 * np.mean(first * second)
+    products[is_live] = 12 * first * second - mean
+    # Clutter makes the pulses of a cell alike, and a taper its neighbours.
+    totals = np.add.reduceat(products.sum(axis=2), np.arange(0, products.shape[1], 4), axis=1)
+    error = max(np.linalg.norm(totals) / count, count**-0.5)
+    return float((mean - np.clip(mean, -0.1, 0.1)) / error)
+
+
+def lost_phase(X: Array) -> str | None:
+    """Return "power", "magnitude" or "db" for echoes or a stack that have been through a detector.
+
+    Amplitudes change as much from pulse to pulse above their offset as below it, whatever the
+    scene's own shape. Powers and magnitudes change most where they are high, and decibels in fades.
+    """
+    if not is_real_valued(X):
+        return None
+    if X.shape[-1] == 1:
+        return {"db": "db", "power": "magnitude"}.get(guess_scale(X))
+    sample = as_real(sample_of(X, 2**13)).astype(float)
+    half = sample.shape[2] // 2
+    first, second = sample[..., :half], sample[..., half : 2 * half]
+    heights, changes = (first + second) / 2, np.abs(first - second)
+    # Blanked and clipped samples say nothing.
+    is_live = (first != 0) & (second != 0) & (np.maximum(first, second) < sample.max())
+    if np.count_nonzero(is_live) < _MIN_PAIRS:
+        return None
+    usual, top = np.quantile([first[is_live], second[is_live]], [0.5, 0.995])
+    # A converter's unsigned counts lie about mid-scale, so they never pass twice their median.
+    is_positive = sample.min() >= 0 and top > 2.2 * usual
+    if is_positive and (_agreement(heights, changes, is_live) > 0.3 or guess_scale(X) == "power"):
+        # The log ratio of two Rayleigh magnitudes has a median size of at most 0.55.
+        ratios = np.abs(np.log(first[is_live] / second[is_live]))
+        return "power" if np.median(ratios) > 0.6 + 1.5 / len(ratios) ** 0.5 else "magnitude"
+    # Whatever the gain, decibels spread over several units, and differ by about 5 between pulses.
+    change = np.median(changes[is_live])
+    if change > 9 or not 3 < top - usual < 100:
+        return None
+    if change > 3 and half > 1:  # A cell's own pulses give its level, even among spikes.
+        heights -= heights.mean(axis=2, keepdims=True)
+    else:
+        heights -= median_filter(heights, (1, 25, 1), mode="mirror")
+    agreement = _agreement(heights, changes, is_live)
+    return "db" if agreement < -2.5 or (agreement < -0.5 and guess_scale(X) == "db") else None
+
+
+def check_amplitudes(X: Array, caller: str, accepted: str | None = None, remedy: str = "") -> None:
+    """Refuse echoes or a stack for which `lost_phase` finds a scale other than ``accepted``."""
+    if (scale := lost_phase(X)) not in (None, accepted):
+        what = "decibels" if scale == "db" else "powers" if accepted else "powers or magnitudes"
         raise ValueError(
             f"{caller} needs amplitudes (I/Q or signed real samples), but X looks like {what}. "
             "Give the samples from before the detector, or use CFARDetector with its scale."
+            + remedy
         )

@@ -73,8 +73,6 @@ class PulseCompressor(OneToOneFeatureMixin, DwellStep):
     10
     """
 
-    _is_coherent = True
-
     def __init__(self, waveform: ArrayLike, *, window: Any = None):
         self.waveform = waveform
         self.window = window

@@ -21,8 +21,8 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
     """A step that processes each dwell by itself, and gives each cell new columns."""
 
     _was_real: bool | None = None
-    # Whether powers, magnitudes and decibels need labels, without which no threshold would hold.
-    _is_coherent = False
+    # The one detected scale that it takes without labels. With others, no threshold would hold.
+    _accepted_scale: str | None = None
 
     def _kernel(self, X: Array) -> Kernel:
         """Check the parameters against X, and return the function that processes one block.
@@ -52,8 +52,8 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
         X : array-like of shape (n_cells, n_columns) or (n_dwells, n_cells, n_columns)
             Echoes or a stack.
         y : array-like, optional
-            Labels, of which only their presence counts. Without them a coherent filter refuses
-            powers, magnitudes and decibels.
+            Labels, of which only their presence counts. Without them a step refuses powers and
+            decibels, and a coherent one magnitudes too.
 
         Returns
         -------
@@ -72,8 +72,8 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
 
     def _fit(self, X: ArrayLike, y: ArrayLike | None = None) -> tuple[Array, Kernel]:
         X = validate_input(self, X, DWELLS, reset=True, keep_integers=True)
-        if self._is_coherent and y is None:
-            check_amplitudes(X, f"Without labels, {type(self).__name__}")
+        if y is None:
+            check_amplitudes(X, f"Without labels, {type(self).__name__}", self._accepted_scale)
         self._was_real = None
         kernel = self._kernel(X)
         self._describe_output(X)

@@ -62,8 +62,6 @@ class DopplerFilterBank(SteeredStep):
 
     _row_wise = True
 
-    _is_coherent = True
-
     def __init__(
         self,
         dopplers: ArrayLike | None = None,

@@ -6,7 +6,6 @@ from sklearn.utils import Tags
 
 from skradar._utils.arrays import as_double
 from skradar._utils.dwells import Kernel
-from skradar._utils.sample_kind import guess_scale
 from skradar._utils.validation import Array
 from skradar.processing._dwell_step import DwellStep
 
@@ -46,13 +45,9 @@ class NoncoherentIntegrator(ClassNamePrefixFeaturesOutMixin, DwellStep):
     """
 
     _row_wise = True
+    _accepted_scale = "magnitude"
 
     def _kernel(self, X: Array) -> Kernel:
-        if guess_scale(X) == "db":
-            raise ValueError(
-                "NoncoherentIntegrator squares amplitudes, but X looks like decibels: give "
-                "10 ** (X / 20)."
-            )
         return _mean_power
 
     def _describe_output(self, X: Array) -> None:

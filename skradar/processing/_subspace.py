@@ -95,8 +95,6 @@ class SubspaceClutterFilter(OneToOneFeatureMixin, DwellStep):
     True
     """
 
-    _is_coherent = True
-
     def __init__(
         self,
         rank: int | None = None,

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from skradar._utils.sample_kind import as_real, guess_scale, is_real_valued
+from skradar._utils.sample_kind import as_real, check_amplitudes, lost_phase
 from skradar._utils.validation import Array
 
-_ROWS_READ = 256
-# Fewer columns may look like pulses by the chance of their mixing.
-_MIN_PULSES = 8
+_VALUES_READ = 2**14
+# A smaller mixture may look like pulses by the chance of its mixing.
+_MIN_SIZE = 3500  # Rows times the square of the columns, of which it takes four.
 # How far the 5th percentile of Rayleigh magnitudes lies under their median, and the 95th over it.
 _FADE, _PEAK = np.log(np.log(0.5) / np.log(0.95)) / 2, np.log(np.log(0.05) / np.log(0.5)) / 2
 
@@ -17,52 +17,59 @@ def check_coherent(data: Array, adapting: bool, caller: str) -> None:
 
     Input for fitted filters is more likely a mixture, so it takes more signs to refuse that.
     """
-    if not (adapting or data.shape[-1] >= _MIN_PULSES) or not is_real_valued(data):
+    n_columns = data.shape[-1]
+    is_telling = n_columns > 1 if adapting else n_columns > 3 and data.size * n_columns > _MIN_SIZE
+    if not is_telling or (scale := lost_phase(data)) is None:
         return
-    rows = data if data.ndim == 2 else np.concatenate(data[: 1 + 100 // data.shape[1]])
-    rows = as_real(rows[:: -(-len(rows) // _ROWS_READ)]).astype(float)
+    rows = data if data.ndim == 2 else np.concatenate(data[: 1 + 400 // data.shape[1]])
+    rows = rows[:: -(-rows.size // _VALUES_READ)]
+    rows = as_real(rows[rows.all(axis=1)]).astype(float)
     with np.errstate(all="ignore"):
-        if is_positive := bool(rows.min() >= 0 and rows.any()):
-            rows = rows[rows.any(axis=1)]
-            rows = np.log(rows + 1e-9 * rows.mean())
-        is_alike = _changes_as_echoes(rows)
-        if not (adapting or is_alike) or not _has_one_law(rows):
+        logs = np.log(10) / 20 * rows if scale == "db" else np.log(rows) / (1 + (scale == "power"))
+        if len(logs) < 8 or not _has_one_law(logs, is_steady=not adapting):
             return
-        scale = "power" if is_positive and is_alike and _fades(rows) else guess_scale(data)
-        if scale == "amplitude" or (scale == "power" and not (adapting or _fades(rows))):
+        if not _sign_of_fades(logs) > (-0.25 if adapting and n_columns > 3 else 0.15):
             return
-    raise ValueError(
-        f"{caller} needs amplitudes (I/Q or signed real samples), but X looks like "
-        f"{'decibels' if scale == 'db' else 'powers or magnitudes'}. Give the samples from before "
-        "the detector, or use CFARDetector with its scale. If X is a mixture, and no detector "
-        "follows, set ghost_rate=None."
-    )
+        if not (adapting or _is_rayleigh_or_shared(logs, scale)):
+            return
+    remedy = " If X is a mixture, and no detector follows, set ghost_rate=None."
+    check_amplitudes(data, caller, remedy=remedy)
 
 
-def _has_one_law(rows: Array) -> bool:
-    """Say whether the columns are as alike as pulses, which those of a skewed mixture are not."""
-    spreads = rows.std(axis=0)
-    return bool(max(np.ptp(rows.mean(axis=0)), np.ptp(spreads)) < 0.7 * spreads.min())
+def _has_one_law(logs: Array, *, is_steady: bool) -> bool:
+    """Say whether the columns are as alike as pulses, which those of a mixture are not."""
+    spreads, changes = logs.std(axis=0), np.abs(np.diff(logs))
+    alike = np.corrcoef(changes[1:].ravel(), changes[:-1].ravel())[0, 1]
+    error, changes = np.sqrt((1 + 4 * max(alike, 0)) / len(logs)), changes.mean(axis=0)
+    unlike = max(np.ptp(logs.mean(axis=0)), np.ptp(spreads)) / spreads.min()
+    is_uneven = is_steady and changes.max() > (1.1 + 6 * error) * changes.min()
+    return bool(unlike < 0.25 + 4 * error and not is_uneven)
 
 
-def _changes_as_echoes(logs: Array) -> bool:
-    """Say whether each column differs as much from the next, and now and then by far more.
+def _sign_of_fades(logs: Array) -> float:
+    """Return a score, above zero if neighbouring columns now and then differ far more than usual.
 
-    Those of a positive mixture keep within a fixed ratio of each other.
+    Those of a positive mixture keep within a fixed ratio. In Gaussian echoes of any level and
+    correlation, ``sinh`` of the log ratio follows Student's law with two degrees of freedom.
     """
-    changes = np.abs(logs[:, 1:] - logs[:, :-1])
-    totals = (np.ones(len(logs)) @ changes).tolist()
-    if not totals or not max(totals) < (1.1 + 6 / len(logs) ** 0.5) * min(totals):
-        return False
-    usual, rare = np.quantile(changes, [0.8, 0.998])
-    return bool(rare > 2.5 * usual)
+    sizes = np.sort(np.sinh(np.abs(np.diff(logs))), axis=None)
+    n_rare = 1 + len(sizes) // 500
+    # Fades come in pairs of changes, and chance may give fewer.
+    chance = min((n_rare + 5 * n_rare**0.5) / len(sizes), 0.2)
+    tail = sizes[-n_rare] / sizes[len(sizes) * 4 // 5] * np.sqrt(2 * chance) / 0.75
+    # The odd one out in a row is a fade, or else a source.
+    residuals = logs - np.median(logs, axis=1, keepdims=True)
+    skew = np.sum(residuals**3) / np.sum(np.abs(residuals) ** 3)
+    return float(np.log(tail) - 0.8 * skew)
 
 
-def _fades(logs: Array) -> bool:
-    """Say whether positive values fade as deeply as echoes do, which sums of sources do not."""
+def _is_rayleigh_or_shared(logs: Array, scale: str) -> bool:
+    """Say whether the values fade as deeply as echoes do, and are no sources as yet unmixed."""
     low, median, high = np.quantile(logs, [0.05, 0.5, 0.95])
     error, centred = 1 / np.sqrt(logs.size), logs - logs.mean()
-    if np.mean(centred[:, 1:] * centred[:, :-1]) > (0.02 + 4 * error) * centred.var():
-        return bool(median - low > 0.85 * _FADE)
-    # Independent columns may be sources that were never mixed, unless their law is Rayleigh's.
+    if np.mean(centred[:, 1:] * centred[:, :-1]) > (0.02 + 3 * error) * centred.var():
+        return bool(median - low > (0.85 - 3 * error) * _FADE)
+    # White powers are exponential sources too. Separated, they are lopsided, which CFAR refuses.
+    if scale == "power" and len(logs) > 200:
+        return False
     return bool(max(abs(median - low - _FADE) / 3, abs(high - median - _PEAK)) < 0.01 + 2.5 * error)

@@ -8,6 +8,7 @@ from skradar import (
     NoncoherentIntegrator,
     PulseCanceller,
     PulseCompressor,
+    RangeFFT,
     SubspaceClutterFilter,
 )
 from skradar._utils.steering import make_bank
@@ -184,16 +185,41 @@ def test_real_samples_stored_as_complex_get_the_real_bank_unless_a_fit_says_othe
 
 
 @pytest.mark.parametrize(
-    "step", [DopplerFilterBank(), PulseCompressor([1, 1]), SubspaceClutterFilter()], ids=repr
+    "step",
+    [
+        DopplerFilterBank(),
+        PulseCompressor([1, 1]),
+        SubspaceClutterFilter(),
+        PulseCanceller(),
+        RangeFFT(),
+    ],
+    ids=repr,
 )
 def test_a_coherent_filter_takes_detected_samples_only_with_labels(step):
     X, y = make_background(4, n_targets=1, random_state=0)
     for detected in (np.abs(X), np.abs(X) ** 2, 20 * np.log10(np.abs(X))):
         with pytest.raises(ValueError, match="needs amplitudes"):
             step.fit_transform(detected)
-        assert step.fit_transform(detected, y).shape[:2] == y.shape
+        assert_allclose(step.fit_transform(detected, y), step.transform(detected))
 
 
-def test_the_integrator_refuses_decibels():
-    with pytest.raises(ValueError, match="looks like decibels"):
-        NoncoherentIntegrator().fit(20 * np.log10(np.abs(make_background(random_state=0)[0])))
+@pytest.mark.parametrize(
+    "options", [{}, {"texture": "k"}, {"clutter_db": 25, "clutter_width": 0.03}]
+)
+def test_the_integrator_takes_magnitudes_but_no_powers_or_decibels(options):
+    X, step = make_background(random_state=0, **options)[0], NoncoherentIntegrator()
+    assert_allclose(step.fit_transform(np.abs(X)), step.fit_transform(X))
+    for detected, name in [(np.abs(X) ** 2, "powers"), (20 * np.log10(np.abs(X)), "decibels")]:
+        with pytest.raises(ValueError, match=f"looks like {name}"):
+            step.fit(detected)
+
+
+@pytest.mark.parametrize("gain", [10, 30])
+def test_unsigned_counts_of_a_still_scene_are_amplitudes(gain):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        phases = 2 * np.pi * (rng.random((3, 1)) * np.arange(128) / 4 + rng.random((3, 1)))
+        beats = gain * np.cos(phases).sum(axis=0)[:, None] + rng.normal(size=(128, 32))
+        counts = np.round(128 + beats).astype(np.uint8)
+        for step in (RangeFFT(), PulseCanceller(), DopplerFilterBank()):
+            assert_allclose(step.fit_transform(counts), step.transform(counts * 1.0), atol=1e-2)

@@ -102,6 +102,22 @@ def test_a_positive_mixture_is_separated(rng, n_sources, crosstalk):
     assert matched_correlation(sources, outputs).min() > 0.95
 
 
+@pytest.mark.parametrize("shape", [(64, 8), (256, 4)])
+def test_a_small_dwell_of_magnitudes_is_refused(shape):
+    stack, _ = make_background(10, n_cells=shape[0], n_pulses=shape[1], random_state=0)
+    for echoes in stack:
+        with pytest.raises(ValueError, match="needs amplitudes"):
+            PPSA().fit(np.abs(echoes))
+
+
+@pytest.mark.parametrize("shape", [(2000, 8), (500, 12), (4, 500, 8)])
+def test_a_sparse_positive_mixture_is_not_taken_for_powers(rng, shape):
+    for _ in range(10):
+        sources, size = rng.gamma(0.3, size=shape), shape[-1]
+        outputs = PPSA().fit_transform(sources @ (np.eye(size) + 0.3 * rng.random((size, size))))
+        assert outputs.shape == shape
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_mixed_images_are_not_taken_for_magnitudes(seed):
     grey = np.vstack([load_sample_image(name)[:400, :, 1] for name in ("china.jpg", "flower.jpg")])

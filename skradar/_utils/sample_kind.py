@@ -74,7 +74,7 @@ def _agreement(heights: Array, changes: Array, is_live: Array) -> float:
     mean = 12 * np.mean(first * second)
     products[is_live] = 12 * first * second - mean
     # Clutter makes the pulses of a cell alike, and a taper its neighbours.
-    totals = np.add.reduceat(products.sum(axis=2), np.arange(0, products.shape[1], 4), axis=1)
+    totals = np.add.reduceat(products.sum(axis=2), np.arange(0, is_live.shape[1], 4), axis=1)
     error = max(np.linalg.norm(totals) / count, count**-0.5)
     return float((mean - np.clip(mean, -0.1, 0.1)) / error)
 

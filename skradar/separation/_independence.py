@@ -24,6 +24,8 @@ def are_heavy_sources(outputs: Array, is_live: Array, n_independent: Array, risk
     def mean(values: Array) -> Array:
         return np.vecdot(values, is_live)[..., None] / n_live
 
+    if not is_complex:  # A skewed source rests near its median, and not at its mean.
+        outputs = outputs - np.median(outputs, axis=2, keepdims=True)
     power = shares = power_of(outputs).astype(float) + 1e-20
     for _ in range(3):  # A strong target leaves its output weak in all other rows.
         power = power / (mean(shares / shares.sum(axis=1, keepdims=True)) + 1e-20)
@@ -40,5 +42,5 @@ def are_heavy_sources(outputs: Array, is_live: Array, n_independent: Array, risk
     together = mean(logs.sum(axis=1, keepdims=True) ** 2)[:, 0, 0] - rank
     together *= root_count / np.sqrt(2 * rank * (rank - 1))
     overfit = _OVERFIT[is_complex] * (1 + 2 * rank / root_count**2)
-    limit = overfit * np.sqrt(share * rank * (rank - 1)) - ndtri(risk)
+    limit = overfit * np.sqrt(share * rank * (rank - 1)) - 0.9 * is_complex - ndtri(risk)
     return (score > limit) & (together < np.maximum(3, score / 2))

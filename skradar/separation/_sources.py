@@ -45,7 +45,7 @@ def find_sources(dwells: Background, kinds: Array, method: Method, ghost_rate: f
     is_rough = (is_spiky | holds_clutter(kinds).any(axis=1)) & has_floor
     # A mixture of as many sources as columns has no Gaussian floor.
     may_be_mixed = (is_spiky | (n_floor < rank) & ~has_floor) & (rank > 1)
-    may_be_mixed &= (is_complex or method.order == 4) & (dwells.n_independent[:, 0] > 8 * rank)
+    may_be_mixed &= dwells.n_independent[:, 0] > 8 * rank
     risk = dwell_risk(n_rows, rank * (1 + is_complex), ghost_rate)
 
     def blank(n_dwells: int) -> Results:

@@ -4,16 +4,29 @@ There the wrapper takes as long as LAPACK does. Larger matrices stay with NumPy,
 BLAS has threads of its own, which would compete with NumPy's.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.linalg.lapack import dgesdd, dgesv, dsyevd
 
 from skradar._utils.validation import Array
 
 _MAX_SMALL_VALUES = 24**2
+MIN_GRAM_ROWS, _MAX_GRAM_SPREAD = 12, 1e10
 
 
 def _is_small(matrices: Array) -> bool:
     return len(matrices) == 1 and matrices.size <= _MAX_SMALL_VALUES and matrices.dtype.char == "d"
+
+
+def add_to_diagonal(matrices: Array, value: float) -> Array:
+    """Return square matrices with a number added to their diagonals."""
+    return matrices + _diagonal(matrices.shape[-1], value)
+
+
+@lru_cache(maxsize=8)
+def _diagonal(size: int, value: float) -> Array:
+    return value * np.eye(size)
 
 
 def eigh(matrices: Array) -> tuple[Array, Array]:
@@ -33,6 +46,16 @@ def polar_factor(matrices: Array) -> Array:
             return np.dot(left, right)[None]
     left, _, right = np.linalg.svd(matrices, full_matrices=False)
     return left @ right
+
+
+def rough_polar_factor(matrices: Array) -> Array:
+    """Return the same to six digits, for a quarter less: by the Gram matrix, if that is tame."""
+    if len(matrices) == 1 and matrices.shape[1] >= MIN_GRAM_ROWS:
+        rows = matrices[0]
+        (values,), (vectors,) = eigh(rows.dot(rows.conj().T)[None])
+        if values[0] > values[-1] / _MAX_GRAM_SPREAD:
+            return (vectors / np.sqrt(values)).dot(vectors.conj().T.dot(rows))[None]
+    return polar_factor(matrices)
 
 
 def solve_linear(matrices: Array, right_sides: Array) -> Array:

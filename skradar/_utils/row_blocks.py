@@ -6,7 +6,7 @@ A batch is ``(n_dwells, n_rows, n_columns)``. Blocks are turned to
 
 from collections.abc import Callable
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from math import ceil
 from operator import add
 from typing import Any
@@ -83,6 +83,15 @@ def fold_blocks(
     return reduce(combine, run_tasks(function, zip(blocks), len(blocks), n_jobs=n_jobs))
 
 
+def _whiten(mean: Array, matrix: Array | None, dtype: Any, block: Array) -> Array:
+    if matrix is None or matrix.dtype.char == "f":
+        rounded = np.subtract(block, mean, out=np.empty_like(block, np.float32))
+        return rounded if matrix is None else matrix @ rounded
+    Z = matrix @ block
+    Z -= matrix @ mean
+    return Z.astype(dtype, copy=False)
+
+
 class WhitenedRows:
     """The whitened rows of a batch, which are made again on each pass unless they are few.
 
@@ -118,21 +127,12 @@ class WhitenedRows:
         self.n_jobs = n_jobs
         # Blanked rows are zero, and count in no mean.
         self.n_live: Array = np.full((self.n_dwells, 1, 1), float(self.n_rows))
-        self._mean, self._matrix = mean, matrix
+        self._whiten: BlockFunction = partial(_whiten, mean, matrix, self.dtype)
         self._blocks, self._is_held = row_blocks(batch), False
         fits = self.n_dwells * self.n_rows * self.rank * self.dtype.itemsize <= _HELD_BYTES
         if len(self._blocks) == 1 or (reused and fits):
             self._blocks, self._is_held = self.fold(lambda Z: [Z]), True
-
-    def _whiten(self, block: Array) -> Array:
-        if self._is_held:
-            return block
-        if self._matrix is None or self._matrix.dtype.char == "f":
-            rounded = np.subtract(block, self._mean, out=np.empty_like(block, np.float32))
-            return rounded if self._matrix is None else self._matrix @ rounded
-        Z = self._matrix @ block
-        Z -= self._matrix @ self._mean
-        return Z.astype(self.dtype, copy=False)
+            self._whiten = np.asarray
 
     def at(self, dwells: Array, rows: Array) -> Array:
         """Return the rows ``(n_chosen, n_rows)`` of some dwells, as a block."""
@@ -154,13 +154,10 @@ class WhitenedRows:
         self, function: Callable[[Array], Any], combine: Combine = add, width: int | None = None
     ) -> Any:
         """Combine ``function(Z)`` over whitened blocks ``(n_dwells, rank, n_block)``."""
-        return fold_blocks(
-            lambda raw: function(self._whiten(raw)),
-            self._blocks,
-            self.n_jobs,
-            combine,
-            width if self._is_held else None,
-        )
+        if self._is_held:
+            return fold_blocks(function, self._blocks, self.n_jobs, combine, width)
+        whiten = self._whiten  # It may go to a process, so it must not hold the blocks.
+        return fold_blocks(lambda raw: function(whiten(raw)), self._blocks, self.n_jobs, combine)
 
     def along(self, function: BlockFunction) -> Array:
         """Join ``function(Z)``, whose last axis is the rows, over the blocks."""

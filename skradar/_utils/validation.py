@@ -6,6 +6,7 @@ checked here. Some messages keep scikit-learn's phrases, which its common checks
 
 from collections.abc import Collection, Sequence
 from functools import cache
+from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
@@ -179,7 +180,7 @@ def check_pulses(series: Array, window_length: int, n_windows: int = 1) -> None:
 
 def check_integer(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
     """Return a parameter that must be an integer within inclusive bounds."""
-    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    is_integer = isinstance(value, (int, Integral)) and not isinstance(value, bool)
     if not is_integer or value < minimum or (maximum is not None and value > maximum):
         bounds = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
         raise ValueError(f"{name} must be an integer {bounds}, but is {value!r}.")
@@ -190,9 +191,9 @@ def check_real(
     name: str, value: Any, low: float = -np.inf, high: float = np.inf, *, strict: bool = False
 ) -> float:
     """Return a parameter that must be a finite number within bounds (exclusive if ``strict``)."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if isinstance(value, (float, Real)) and not isinstance(value, bool):
         number = float(value)
-        if np.isfinite(number) and (low < number < high if strict else low <= number <= high):
+        if isfinite(number) and (low < number < high if strict else low <= number <= high):
             return number
     interval = f"({low:g}, {high:g})" if strict else f"[{low:g}, {high:g}]"
     raise ValueError(f"{name} must be a finite number in {interval}, but is {value!r}.")

@@ -41,12 +41,15 @@ def fit_whitening(batch: Array, max_rank: int, n_jobs: int | None) -> Whitening:
     with np.errstate(all="ignore"):  # Dwells that overflow are done again below.
         mean, covariance = _mean_and_covariance(batch, n_jobs)
         variances, matrix, inverse = _factorise(covariance, max_rank, n_rows)
-        variances.sort()
-        noise = rounding**2 * np.vecdot(mean[..., 0], mean[..., 0]).real
-        accurate = variances[:, 0] > variances[:, -1] / _MAX_SPREAD + noise + _TINY
+        offsets = np.vecdot(mean, mean, axis=1).real.tolist()
     whitening = Whitening(mean, matrix, inverse, np.array([max_rank] * n_dwells))
-    if np.count_nonzero(accurate) == n_dwells:
+    are_accurate = [
+        min(own) > max(own) / _MAX_SPREAD + rounding**2 * offset + _TINY
+        for own, (offset,) in zip(variances.tolist(), offsets, strict=True)
+    ]
+    if all(are_accurate):
         return whitening
+    accurate = np.array(are_accurate)
     redone = _from_rows(batch[~accurate] if accurate.any() else batch, max_rank, rounding, n_jobs)
     for field, values in zip(whitening, redone, strict=True):
         field[~accurate] = values
@@ -57,7 +60,8 @@ def _factorise(covariance: Array, max_rank: int, n_rows: int) -> tuple[Array, Ar
     """Return the variances that whitening divides by, its matrix and the inverse."""
     size = covariance.shape[1]
     total = covariance.trace(axis1=1, axis2=2).real[:, None, None]
-    np.copyto(covariance, 0, where=~(total < _HUGE))
+    if not sum(total.ravel().tolist()) < _HUGE:
+        np.copyto(covariance, 0, where=~(total < _HUGE))
     shares = (covariance / total).reshape(len(covariance), -1)
     is_flat = np.vecdot(shares, shares).real < 1.02 / size + 1.5 / n_rows
     if max_rank < size or not np.count_nonzero(is_flat):
@@ -83,11 +87,12 @@ def _mean_and_covariance(batch: Array, n_jobs: int | None) -> tuple[Array, Array
     """Return both from one pass, taking moments about the mean of the first block."""
     n_rows = batch.shape[1]
     blocks = row_blocks(batch)
-    ones = np.ones((1, 1, blocks[0].shape[2]))
-    guess = blocks[0] @ ones.mT / ones.size
+    size = blocks[0].shape[2]
+    guess = blocks[0] @ np.full((size, 1), 1 / size)
     if len(blocks) == 1:
         rows = centre(blocks[0], guess)
         return guess, sum_of_products(rows, rows.conj()) / n_rows
+    ones = np.ones((1, 1, size))
 
     def moments(block: Array) -> Array:
         with np.errstate(all="ignore"):  # Worker threads do not inherit the caller's state.

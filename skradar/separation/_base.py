@@ -77,8 +77,10 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         check_is_fitted(self)
         data = validate_input(self, X, DWELLS, reset=False, finite=False, keep_integers=True)
         if self._adapts(data) or (self.adapt == "auto" and self.components_.ndim == 3):
-            plan = self._plan._replace(max_rank=self._max_rank(data), adapting=True)
-            outputs = self._separate(data, plan, ("outputs",))["outputs"]
+            plan = self._plan._replace(
+                max_rank=self._max_rank(data), adapting=True, wanted=("outputs", "converged")
+            )
+            outputs = self._separate(data, plan)["outputs"]
             return outputs if data.ndim == 3 else outputs[0]
         check_finite(data)
         self._check_dwell_count(data)
@@ -116,10 +118,10 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _fit(self, X: ArrayLike, extra: tuple[str, ...]) -> dict[str, Array]:
         data = validate_input(self, X, DWELLS, reset=True, finite=False, keep_integers=True)
-        plan = self._make_plan(data)
+        plan = self._make_plan(data, (*_FITTED, "rank", "n_iter", "converged", *extra))
         if plan.ghost_rate is not None:
             check_coherent(data, plan.adapting, type(self).__name__)
-        results = self._separate(data, plan, (*_FITTED, "rank", "n_iter", *extra))
+        results = self._separate(data, plan)
         rank = max(results["rank"].tolist())
         if rank == 0:
             raise ValueError("Every column of X is constant: pass rows that differ.")
@@ -139,10 +141,10 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.significant_ = results["significant"][dwells, :n_outputs]
         self.n_iter_ = results["n_iter"] if data.ndim == 3 else int(results["n_iter"][0])
         self._n_features_out = n_outputs
-        self._plan = plan._replace(n_outputs=n_outputs)
+        self._plan = plan if n_outputs == plan.n_outputs else plan._replace(n_outputs=n_outputs)
         return {name: results[name][dwells, :, :n_outputs] for name in extra}
 
-    def _make_plan(self, data: Array) -> Plan:
+    def _make_plan(self, data: Array, wanted: tuple[str, ...]) -> Plan:
         check_option("adapt", self.adapt, ("auto", True, False))
         method = self._method(check_integer("max_iter", self.max_iter))
         rate = self.ghost_rate
@@ -156,7 +158,7 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
                 f"n_components={n_outputs}, but X of shape {data.shape} with whitening_rank="
                 f"{self.whitening_rank} gives at most {max_rank}: lower n_components."
             )
-        return Plan(method, n_outputs, max_rank, rate, self._adapts(data))
+        return Plan(method, n_outputs, max_rank, rate, self._adapts(data), wanted)
 
     def _max_rank(self, data: Array) -> int:
         n_rows, n_columns = data.shape[-2:]
@@ -178,13 +180,12 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
             return data.ndim == 3 or data.dtype.kind == "c"
         return bool(self.adapt)
 
-    def _separate(self, data: Array, plan: Plan, wanted: tuple[str, ...]) -> dict[str, Array]:
+    def _separate(self, data: Array, plan: Plan) -> dict[str, Array]:
         name = type(self).__name__
         stack = data if data.ndim == 3 else data[None]
         progress = name if self.verbose else None
         if is_real_valued(stack):  # Its law is that of real samples, however they are stored.
             stack = as_real(stack)
-        plan = plan._replace(wanted=(*wanted, "converged"))
         try:
             results = fit_filters(stack, plan, self.n_jobs, progress)
         except ValueError:

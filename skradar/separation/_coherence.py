@@ -5,7 +5,7 @@ import numpy as np
 from skradar._utils.sample_kind import as_real, check_amplitudes, lost_phase
 from skradar._utils.validation import Array
 
-_VALUES_READ = 2**14
+_VALUES_READ, _ROWS_GLANCED = 2**14, 512
 # A smaller mixture may look like pulses by the chance of its mixing.
 _MIN_SIZE = 3500  # Rows times the square of the columns, of which it takes four.
 # How far the 5th percentile of Rayleigh magnitudes lies under their median, and the 95th over it.
@@ -19,7 +19,9 @@ def check_coherent(data: Array, adapting: bool, caller: str) -> None:
     """
     n_columns = data.shape[-1]
     is_telling = n_columns > 1 if adapting else n_columns > 3 and data.size * n_columns > _MIN_SIZE
-    if not is_telling or (scale := lost_phase(data)) is None:
+    if not is_telling or (not adapting and _is_plainly_mixed(data)):
+        return
+    if (scale := lost_phase(data)) is None:
         return
     rows = data if data.ndim == 2 else np.concatenate(data[: 1 + 400 // data.shape[1]])
     rows = rows[:: -(-rows.size // _VALUES_READ)]
@@ -34,6 +36,29 @@ def check_coherent(data: Array, adapting: bool, caller: str) -> None:
             return
     remedy = " If X is a mixture, and no detector follows, set ghost_rate=None."
     check_amplitudes(data, caller, remedy=remedy)
+
+
+def _is_plainly_mixed(data: Array) -> bool:
+    """Say at a glance whether real columns differ as no pulses do. Most mixtures stop here."""
+    if data.ndim > 2 or data.dtype.kind == "c":
+        return False
+    rows = data[:: -(-len(data) // _ROWS_GLANCED)].astype(float)
+    weights, chance = np.full(len(rows), 1 / len(rows)), 8 / len(rows) ** 0.5
+
+    def differ(values: Array) -> bool:
+        spreads = np.sqrt(weights.dot(np.square(values - weights.dot(values)))).tolist()
+        changes = weights.dot(np.abs(values[:, 1:] - values[:, :-1])).tolist()
+        unlike = max(spreads) / (1.25 + chance) > min(spreads)
+        return bool(unlike or max(changes) / (1.1 + chance) > min(changes))
+
+    with np.errstate(all="ignore"):
+        means = weights.dot(rows).tolist()
+        variance = (float(np.vdot(rows, rows)) / len(rows) - sum(m * m for m in means)) / len(means)
+        if max(means) - min(means) > (0.25 + chance) * abs(variance) ** 0.5:
+            return True
+        if rows.min() < 0:  # These could only be decibels, which spread by five or more.
+            return variance < 4 or differ(rows)
+        return differ(rows) and differ(np.log(rows))
 
 
 def _has_one_law(logs: Array, *, is_steady: bool) -> bool:

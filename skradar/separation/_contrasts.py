@@ -53,31 +53,30 @@ def inner(first: Array, second: Array) -> Array:
 
 
 def _contract(directions: Array, slab: Array) -> Array:
-    """Return the entries of ``S(u, u)`` that a slab ``(n_dwells, n_entries, L, L)`` of S gives."""
+    """Return the entries of ``S(u, u)`` that a slab ``(n_dwells, L, n_entries * L)`` of S gives."""
     n_dwells, count, size = directions.shape
-    slices = directions @ slab.reshape(n_dwells, -1, size).mT
-    images = np.matvec(slices.reshape(n_dwells, count, -1, size), directions)
-    return images.astype(np.float64, copy=False)
+    return np.matvec((directions @ slab).reshape(n_dwells, count, -1, size), directions)
 
 
 class TensorField:
     """The skewness field of tensors ``(n_dwells, L, L, L)``, which needs no pass over rows."""
 
     contrast = SKEWNESS
+    many_directions = 32  # Enough to repay picking out those whose images are wanted.
 
     def __init__(self, tensor: Array, n_jobs: int | None = None) -> None:
         self._tensor, self._n_jobs = tensor, n_jobs
         self._unfolded = tensor.reshape(*tensor.shape[:2], -1)
 
     def __call__(self, directions: Array) -> Array:
-        narrow = directions.astype(self._tensor.dtype, copy=False)
         _, count, size = directions.shape
+        narrow = directions.astype(self._tensor.dtype, copy=False)
         if (count + READING_COST) * size**3 < 2 * MIN_SHARED_PRODUCTS:
-            return _contract(narrow, self._tensor)
+            return _contract(narrow, self._unfolded).astype(float, copy=False)
         # An even number of slabs is shared out, whatever n_jobs is.
         slabs = np.array_split(self._tensor, 2 * ceil(size**3 / (4 * TASK_VALUES)), axis=1)
-        parts = run_step(_contract, [(narrow, slab) for slab in slabs if slab.size], self._n_jobs)
-        return np.concatenate(parts, axis=2)
+        tasks = [(narrow, slab.reshape(len(slab), -1, size).mT) for slab in slabs if slab.size]
+        return np.concatenate(run_step(_contract, tasks, self._n_jobs), axis=2, dtype=float)
 
     def values(self, directions: Array) -> Array:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""
@@ -95,6 +94,8 @@ class TensorField:
 
 class RowField:
     """The field of any contrast, computed from the whitened rows without a tensor."""
+
+    many_directions = 20
 
     def __init__(self, rows: WhitenedRows, contrast: Contrast) -> None:
         self._rows = rows

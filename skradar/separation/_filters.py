@@ -39,10 +39,10 @@ def fit_filters(stack: Array, plan: Plan, n_jobs: int | None, progress: str | No
     zeros in the remaining places.
     """
     n_dwells, n_rows, n_columns = stack.shape
+    if n_dwells == 1 and not progress:
+        return _fit_batch(stack, plan, n_jobs)
     is_one_block = n_rows <= rows_in_block(n_columns)
     size = rows_per_block(n_rows * n_columns, TASK_VALUES) if is_one_block else 1
-    if n_dwells <= size and not progress:
-        return _fit_batch(stack, plan, n_jobs)
     outer, inner = (n_jobs, 1) if n_dwells > size else (1, n_jobs)
     return map_rows(
         partial(_fit_batch, plan=plan, n_jobs=inner), stack, size, n_jobs=outer, progress=progress

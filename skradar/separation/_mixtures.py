@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skradar._utils.factorisations import solve_linear
+from skradar._utils.factorisations import add_to_diagonal, solve_linear
 from skradar._utils.parallel import LARGE_BLOCK_VALUES
 from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
@@ -35,11 +35,12 @@ from skradar.separation._solvers import (
     slice_starts,
     solve,
 )
-from skradar.separation._tensor import packed_moments, unpack
+from skradar.separation._tensor import all_moments, packed_moments, unpack
 
 Results = dict[str, Array]
 
 _MAX_TENSOR_RANK = 96
+_MAX_PLAIN_PRODUCTS = 5e4  # So few take less time than to pick out the distinct ones.
 # From this rank, the tensor costs more than the four or so passes that follow a good start.
 _MIN_PILOT_RANK = 44
 _PILOT_ROWS_PER_DIMENSION, _MIN_PILOT_STRIDE = 80, 4
@@ -147,10 +148,14 @@ def _has_tensor(n_rows: int, rank: int, is_complex: bool, method: Method) -> boo
 
 
 def _make_field(rows: WhitenedRows, method: Method, *, has_tensor: bool) -> Field:
-    if has_tensor:
-        packed = rows.mean(packed_moments, rows.rank**2 // 8 + 1).astype(rows.dtype, copy=False)
-        return TensorField(unpack(packed, rows.rank), rows.n_jobs)
-    return RowField(rows, choose_contrast(method.order, rows.is_complex))
+    if not has_tensor:
+        return RowField(rows, choose_contrast(method.order, rows.is_complex))
+    if rows.rank**3 * rows.n_rows <= _MAX_PLAIN_PRODUCTS:
+        return TensorField(rows.mean(all_moments).reshape(-1, *(rows.rank,) * 3))
+    packed = rows.mean(packed_moments, rows.rank**2 // 8 + 1)
+    if rows.rank >= 2 * _MIN_SINGLE_RANK:
+        packed = packed.astype(rows.dtype, copy=False)
+    return TensorField(unpack(packed, rows.rank), rows.n_jobs)
 
 
 def run_method(
@@ -184,22 +189,27 @@ def as_results(solution: Solution, significant: Array) -> Results:
 
 def reorder(found: Results, keys: Array, count: int | None = None) -> Results:
     """Return the first ``count`` outputs of each dwell, in ascending order of their keys."""
-    order = (np.arange(len(keys))[:, None], keys.argsort(axis=1, kind="stable")[:, :count])
-    return {name: values[order] if values.ndim > 1 else values for name, values in found.items()}
+    order = keys.argsort(axis=1, kind="stable")[:, :count]
+
+    def pick(values: Array) -> Array:
+        if len(order) == 1:
+            return values.take(order[0], axis=1)
+        return values[np.arange(len(order))[:, None], order]
+
+    return {name: pick(values) if values.ndim > 1 else values for name, values in found.items()}
 
 
 def as_filters(found: Results, whitening: Whitening, plan: Plan) -> Results:
     """Take directions back from whitened coordinates, and skew fitted outputs to the right."""
     directions = found.pop("directions")
     if choose_contrast(plan.method.order, directions.dtype.kind == "c") is SKEWNESS:
-        signs = np.where(found["significant"] & (found["contrast"] < 0), -1, 1)
+        signs = np.where(found["significant"] & (found["contrast"] < 0.0), -1.0, 1.0)
         directions *= signs[..., None]
         found["contrast"] *= signs
     found.update(mean=whitening.mean[..., 0], whitening=whitening.matrix)
     found["components"] = directions @ whitening.matrix
     if "mixing" in plan.wanted:
         # The least-squares inverse. The ridge serves directions that are repeated.
-        gram = directions @ directions.conj().mT
-        gram.reshape(len(gram), -1)[:, :: plan.n_outputs + 1] += 1e-14
+        gram = add_to_diagonal(directions @ directions.conj().mT, 1e-14)
         found["mixing"] = whitening.inverse @ solve_linear(gram, directions).conj().mT
     return found

@@ -28,15 +28,15 @@ def sampling_tolerances(
     """
     sample = rows.sample(_SAMPLED_ROWS)
     outputs = anchors @ sample
-    residuals = outputs * (outputs - skewness) - 1
+    residuals = outputs * (outputs - skewness) - 1.0
     scatter = inner(residuals, residuals) / (2 * sample.shape[2]) + 1e-30
-    if_gaussian = 2 * (rows.rank - 1) / n_rows / (skewness * skewness + 1e-100)
-    excess = slopes / (if_gaussian + 1e-30)
+    # The inverse of the variance, were the scatter 1.
+    precision = skewness * skewness * (n_rows / max(2 * rows.rank - 2, 1e-30)) + 1e-90
+    excess = slopes * precision
     are_dependent = np.add.reduce(excess / scatter, 1, keepdims=True) > _DEPENDENT * (rows.rank + 1)
     # Few rows measure one heavy tail badly, so they can only lower its estimate.
-    scatter = np.minimum(scatter, 1)
-    variances = scatter * if_gaussian
-    is_worth = are_dependent | (variances < _VAGUE_ERROR**2) | (excess > 4 * scatter)
+    scatter = np.minimum(scatter, 1.0)
+    is_worth = are_dependent | (np.maximum(_VAGUE_ERROR**2 * precision, excess / 4) > scatter)
     # A small scatter is mostly what the anchor lets in of other sources, which the climb removes.
-    limits = np.minimum(_SHARE_OF_ERROR**2 * variances * scatter**3, _MAX_TOL**2)
+    limits = np.minimum(np.square(_SHARE_OF_ERROR * scatter**2) / precision, _MAX_TOL**2)
     return np.maximum(limits, floor**2), is_worth

@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skradar._utils.factorisations import eigh, polar_factor, solve_linear
+from skradar._utils.factorisations import (
+    MIN_GRAM_ROWS,
+    add_to_diagonal,
+    eigh,
+    polar_factor,
+    rough_polar_factor,
+    solve_linear,
+)
 from skradar._utils.validation import Array, Seed, make_generator
 from skradar.separation._contrasts import MAGNITUDE, Field, inner
 from skradar.separation._guard import Guard
@@ -138,58 +145,76 @@ def find_anchors(
     n_dwells, count, _ = anchors.shape
     least = 2 * method.tol if method.name == "anchored" else method.tol**2
     n_iter, most_kept, last_gain = np.zeros((3, n_dwells), int)
-    running = n_iter == 0
+    running, n_running = n_iter == 0, n_dwells
+    is_rough = bool(settled_turn) and count >= MIN_GRAM_ROWS
+    polar = rough_polar_factor if is_rough else polar_factor
     points, images = anchors, field(anchors)
     for step in range(1, method.max_iter + 1):
-        n_iter += running
+        n_iter[running] = step
         values = inner(anchors, images)
         # The undamped step is Newton's on independent sources, but may cycle on others.
         damping = 1e-12 if step <= max(_UNDAMPED_STEPS, count // 3) else 0.5 * values**2 + 1e-12
-        is_aligned = inner(images, images) * _ALIGNED_COSINE**2 < values * values
         pulls = images * values + damping * anchors
-        is_orthonormal = step > 1  # A user's starts need not be.
-        if count < _WIDE or not is_orthonormal:
-            turned = polar_factor(pulls)
+        is_in_pairs = count >= _WIDE and step > 1  # A user's starts need not be orthonormal.
+        if is_in_pairs:
+            is_aligned = _are_aligned(values, images)
+            turned = _turn_in_pairs(anchors, pulls, values**2 + damping, is_aligned, polar)
         else:
-            turned = _turn_in_pairs(anchors, pulls, is_aligned)
-        anchors = turned if n_dwells == 1 else np.where(running[:, None, None], turned, anchors)
+            turned = polar(pulls)
+        is_whole = n_running == n_dwells
+        anchors = turned if is_whole else np.where(running[:, None, None], turned, anchors)
         change = anchors - points
-        # Steps are short at a saddle too, but there the image points elsewhere.
-        limits = np.where(is_aligned, settled_turn**2, least) if settled_turn else least
-        moving = inner(change, change) > limits
+        turns = inner(change, change)
+        moving = turns > (settled_turn**2 if settled_turn else least)
+        if settled_turn and (n_dwells > 1 or count >= _WIDE or not np.count_nonzero(moving)):
+            is_aligned = is_aligned if is_in_pairs else _are_aligned(values, images)
+            # Steps are short at a saddle too, but there the image points elsewhere.
+            moving |= (turns > least) & ~is_aligned
         if guard is not None and step >= _ANCHOR_PATIENCE // 2:
             kept = guard.keeps(values)
             n_kept = kept.sum(axis=(1, 2))
             last_gain[n_kept > most_kept] = step
             most_kept = np.maximum(most_kept, n_kept)
             moving &= kept | (step < last_gain + _ANCHOR_PATIENCE)[:, None, None]
-        running &= np.logical_or.reduce(moving, axis=(1, 2))
-        if not np.count_nonzero(running):
+        if not is_whole:
+            moving &= running[:, None, None]
+        running = np.logical_or.reduce(moving, axis=(1, 2))
+        if not (n_running := np.count_nonzero(running)):
             break
-        moving = running[:, None, None] & moving if count >= _WIDE else running[:, None, None]
+        if count < _WIDE:
+            moving = running[:, None, None]
         points = anchors if moving.size == 1 else np.where(moving, anchors, points)
         images = _refresh(field, points, images, moving)
-    return Anchors(anchors, points, images, n_iter, ~running)
+    return Anchors(_normalise(anchors) if is_rough else anchors, points, images, n_iter, ~running)
 
 
-def _turn_in_pairs(anchors: Array, pulls: Array, is_aligned: Array) -> Array:
+def _are_aligned(values: Array, images: Array) -> Array:
+    return inner(images, images) * _ALIGNED_COSINE**2 < values * values
+
+
+def _turn_in_pairs(
+    anchors: Array, pulls: Array, weights: Array, is_aligned: Array, polar: Callable[[Array], Array]
+) -> Array:
     """Stand in for the polar factor of many pulls, whose SVD would dominate the step.
 
     The rotation that each pair would take by itself has the same fixed points, and needs one
     linear solve. It is slow to untangle anchors far from their pulls, so these get the SVD.
+    ``weights`` are the parts of the pulls along their own anchors.
     """
     _, count, rank = anchors.shape
-    if count < rank or not np.count_nonzero(is_aligned):
-        return polar_factor(pulls)
+    n_tangled = is_aligned.size - np.count_nonzero(is_aligned)
+    if count < rank or n_tangled == is_aligned.size:
+        return polar(pulls)
     overlaps = pulls @ anchors.conj().mT
-    torques = (overlaps - overlaps.conj().mT) * (is_aligned | is_aligned.mT)
-    weights = overlaps.diagonal(axis1=1, axis2=2).real[:, None]
-    half = torques / (2 * (weights + weights.mT))
-    turned = 2 * solve_linear(np.eye(count) - half, anchors) - anchors  # Cayley's transform
-    for own, pull, tangled in zip(turned, pulls, ~is_aligned[..., 0], strict=True):
-        if np.count_nonzero(tangled) > 1:
-            span = own[tangled]
-            own[tangled] = polar_factor(pull[None, tangled] @ span.conj().T)[0] @ span
+    weights = 4 * weights
+    half = (overlaps.conj().mT - overlaps) / (weights + weights.mT)
+    if n_tangled > 1:
+        half *= is_aligned | is_aligned.mT
+    turned = solve_linear(add_to_diagonal(half, 0.5), anchors) - anchors  # Cayley's transform
+    for dwell in range(len(anchors) if n_tangled > 1 else 0):
+        if len(tangled := (~is_aligned[dwell, :, 0]).nonzero()[0]) > 1:
+            span, pull = turned[dwell].take(tangled, 0), pulls[dwell].take(tangled, 0)
+            turned[dwell, tangled] = polar(pull.dot(span.conj().T)[None])[0].dot(span)
     return turned
 
 
@@ -209,12 +234,16 @@ def _release(
     values, tangents = _uphill(directions, images)
     slopes = inner(tangents, tangents)
     limits: float | Array = method.tol**2
-    is_near = slopes >= 0
     if tolerances is not None:
         limits, is_near = tolerances(directions, values, slopes)
-    if guard is not None:
-        is_near = guard.keeps(values)
-    strides, steps = np.array(_FIRST_STRIDE), np.zeros(values.shape, int)
+    else:
+        is_near = slopes >= 0 if guard is None else guard.keeps(values)
+    # Those that do not climb go home at once, and the first pass takes their images there.
+    directions, is_stale = np.where(is_near, directions, homes), ~is_near
+    n_near = np.count_nonzero(is_near)
+    # The plain step is Newton's on the many independent sources that make passes costly.
+    stiffness: float | Array = 1.0 if tolerances and homes.shape[1] >= _WIDE else 1 / _FIRST_STRIDE
+    steps, previous = np.zeros(values.shape, int), None
     least_left = method.max_iter - max(n_iter.tolist())
     for step in range(method.max_iter):
         climbing = is_near & (slopes > limits)
@@ -223,31 +252,35 @@ def _release(
             climbing &= converged[:, None, None]
         if not np.count_nonzero(climbing):
             break
-        steps += climbing
-        strides = np.minimum(strides, _MAX_TURN / np.sqrt(slopes + _TINY)) * climbing
-        directions = directions + strides * tangents
+        if previous is not None:
+            # The secant (Barzilai-Borwein) stride damps a cycle and hurries a crawl.
+            shrunk = inner(previous[1], tangents) / previous[0]
+            stiffness = np.maximum(stiffness - stiffness * shrunk, 1 / _MAX_STRIDE)
+        stiffness = np.maximum(stiffness, np.sqrt(slopes) / _MAX_TURN)
+        steps[climbing] = step + 1
+        directions = directions + climbing / stiffness * tangents
         directions /= np.sqrt(inner(directions, directions))
-        is_near &= inner(directions, homes) > _MIN_ANCHOR_COSINE
-        images = _refresh(field, directions, images, climbing)
-        previous = tangents
+        if step > 1:  # Two turns cannot take it that far.
+            is_near &= inner(directions, homes) > _MIN_ANCHOR_COSINE
+        images = _refresh(field, directions, images, climbing if step else climbing | is_stale)
+        previous = slopes + _TINY, tangents
         values, tangents = _uphill(directions, images)
-        # The secant (Barzilai-Borwein) stride damps a cycle and hurries a crawl.
-        travelled = strides * slopes
-        curvature = slopes - inner(previous, tangents)
-        strides = travelled / np.maximum(curvature, travelled / _MAX_STRIDE + _TINY)
         slopes = inner(tangents, tangents)
     exact = is_near & (slopes <= limits)
-    if np.count_nonzero(exact) < exact.size:
+    if np.count_nonzero(exact) < (exact.size if previous is None else n_near):
         directions = np.where(exact, directions, homes)
-        values = inner(directions, _refresh(field, directions, images, ~exact))
+        is_stale = ~exact if previous is None else ~(exact | is_stale)
+        values = inner(directions, _refresh(field, directions, images, is_stale))
     return Solution(directions, values, exact, n_iter + np.maximum.reduce(steps, (1, 2)), converged)
 
 
 def _refresh(field: Field, directions: Array, images: Array, wanted: Array) -> Array:
     """Return the images, skipping the directions that no dwell wants when there are many."""
-    if directions.shape[1] < _WIDE:
+    if directions.shape[1] < field.many_directions:
         return field(directions)
     busy = np.logical_or.reduce(wanted, axis=(0, 2)).nonzero()[0]
+    if len(busy) == directions.shape[1]:
+        return field(directions)
     if len(busy):
         images[:, busy] = field(directions.take(busy, axis=1))
     return images

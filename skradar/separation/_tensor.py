@@ -26,6 +26,11 @@ def _factors(size: int) -> list[tuple[slice, slice, slice]]:
     return factors
 
 
+def all_moments(block: Array) -> Array:
+    """Sum every ``z_i z_j z_k`` over a block ``(n_dwells, L, n_block)``, as (n_dwells, L^2, L)."""
+    return (block[:, None] * block[:, :, None]).reshape(len(block), -1, block.shape[2]) @ block.mT
+
+
 def packed_moments(block: Array) -> Array:
     """Sum ``z_i z_j z_k`` for i <= j <= k over a block ``(n_dwells, L, n_block)``.
 

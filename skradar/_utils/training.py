@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import find_objects, label, maximum_filter1d, uniform_filter1d
+from scipy.ndimage import find_objects, gaussian_filter1d, label, maximum_filter1d, uniform_filter1d
 from scipy.special import gammainccinv, polygamma
 
 from skradar._utils.arrays import energy_of, power_of, spread_evenly
@@ -20,8 +20,11 @@ from skradar._utils.level import median_of
 from skradar._utils.level_profile import fit_profile
 from skradar._utils.validation import Array
 
-# A cell with this many times the median cell's distance may hold a target.
-_OUTLIER_RATIO = 3.0
+# A cell with this many times the median cell's distance may hold a target. One that its
+# neighbours share raises the units of that distance, and shows less.
+_OUTLIER_RATIO, _SHARED_OUTLIER_RATIO = 3.0, 2.3
+# From this redundancy, a cell's neighbours hold much of its echo.
+_SHARED = 2.2
 # Clutter seldom stands this far over a dwell's upper level and its neighbours.
 _OVER_CLUTTER = 30.0
 # A cell's neighbours on one side. They lie beyond a spread target, and beyond its main lobe.
@@ -168,7 +171,14 @@ def residual_share(leverage: Array, kept: Array, redundancy: Array) -> Array:
 
     A cell that trains draws the axes towards itself, and any other suffers their error.
     """
-    return np.where(kept, np.maximum(1 - leverage * redundancy, 0.1), 1 + leverage * redundancy)
+    error = leverage * redundancy
+    share = 1 - error
+    for dwell in np.flatnonzero((redundancy[:, 0] > _SHARED) & error.any(axis=1)):
+        # Its neighbours draw them too, but at an edge of the clutter only those on one side.
+        size = np.sqrt(error[dwell])
+        around = gaussian_filter1d(size * kept[dwell], redundancy[dwell, 0] / 2.5, mode="constant")
+        share[dwell] = 1 + size * (size - 2 * around)
+    return np.where(kept, np.maximum(share, 0.1), 1 + error)
 
 
 def noise_power(
@@ -292,10 +302,12 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
 
     # With few columns, Gaussian cells often reach the usual ratio, and must stay.
     looks = looks_of(stack, stack.shape[2])[0, 0]
-    ratio = max(_OUTLIER_RATIO, gammainccinv(looks, 1e-4) / gammainccinv(looks, 0.5))
+    chance = gammainccinv(looks, 1e-4) / gammainccinv(looks, 0.5)
+    ratio = max(_OUTLIER_RATIO, chance)
     distances = _distances(stack, covariance, live)
     usual = median_of(distances, live)
-    kept = live & (distances <= ratio * usual)
+    limit = np.where(repeats > _SHARED, max(_SHARED_OUTLIER_RATIO, chance), ratio)
+    kept = live & (distances <= limit * usual)
     kept |= _near_clutter(stack, live, live & ~kept, covariance.scale)
     changed = np.any(kept != live, axis=1)
     _refit(covariance, changed, stack, kept, *floor)
@@ -316,6 +328,12 @@ def train(stack: Array, protect_targets: bool, redundancy: float | None = None) 
         explained &= covariance.rank[..., 0] > 0
         kept |= explained
         _refit(covariance, explained.any(axis=1), stack, kept, *floor)
+    # The rest of a target's main lobe would give it an axis, and null it.
+    changed = np.any(kept != live, axis=1) & (repeats[:, 0] > _SHARED)
+    for dwell in np.flatnonzero(changed):
+        reach = int(0.6 * repeats[dwell, 0])
+        kept[dwell] &= ~maximum_filter1d(live[dwell] & ~kept[dwell], 2 * reach + 1)
+    _refit(covariance, changed, stack, kept, *floor)
     return Training(stack, gain, kept, covariance, noise, repeats)
 
 

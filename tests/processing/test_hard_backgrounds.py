@@ -291,3 +291,14 @@ def test_a_bump_in_a_real_seas_tail_is_not_taken_for_targets(seed, data_dir):
     known, fresh = (make_background(100, texture=texture, random_state=s)[0] for s in (seed, 9))
     # Both the threshold and the count rest on 26 alarms.
     assert 0.3 < rate_of(MahalanobisDetector(1e-3).fit(known), fresh) / 1e-3 < 2
+
+
+@pytest.mark.parametrize("name", ["mahalanobis", "kelly"])
+@pytest.mark.parametrize(
+    ("options", "least"), [({}, 0.9), ({"taper": "hann", "slope_db": 20, "blanked": 32}, 0.7)]
+)
+def test_a_weak_target_is_found_beside_narrow_clutter_in_oversampled_range(name, options, least):
+    options = options | {"clutter_db": 25, "clutter_width": 0.03, "oversample": 4, "edge_db": 20}
+    detector = DETECTORS[name](1e-3).fit(make_background(60, random_state=0, **options)[0])
+    X, y = make_background(80, n_targets=1, doppler=0.4, random_state=1, **options)
+    assert detector.predict(X)[y == 1].mean() >= least

@@ -12,11 +12,12 @@ from scipy.linalg.lapack import dgesdd, dgesv, dsyevd
 from skradar._utils.validation import Array
 
 _MAX_SMALL_VALUES = 24**2
+_MAX_SERIAL_SOLVE = 96**2  # OpenBLAS solves up to about this size on one thread.
 MIN_GRAM_ROWS, _MAX_GRAM_SPREAD = 12, 1e10
 
 
-def _is_small(matrices: Array) -> bool:
-    return len(matrices) == 1 and matrices.size <= _MAX_SMALL_VALUES and matrices.dtype.char == "d"
+def _is_small(matrices: Array, most: int = _MAX_SMALL_VALUES) -> bool:
+    return len(matrices) == 1 and matrices.size <= most and matrices.dtype.char == "d"
 
 
 def add_to_diagonal(matrices: Array, value: float) -> Array:
@@ -60,7 +61,7 @@ def rough_polar_factor(matrices: Array) -> Array:
 
 def solve_linear(matrices: Array, right_sides: Array) -> Array:
     """Return ``inv(matrices) @ right_sides``, for two stacks of one length and type."""
-    if _is_small(matrices):
+    if _is_small(matrices, _MAX_SERIAL_SOLVE):
         _, _, solution, has_failed = dgesv(matrices[0], right_sides[0])
         if not has_failed:
             return solution[None]

@@ -131,12 +131,15 @@ class RowField:
 
     def values(self, directions: Array) -> Array:
         """Return the contrasts ``(n_dwells, n_directions, 1)``."""
-        if self.contrast is not MAGNITUDE:
+        if self.contrast.order == 4:
             return inner(directions, self(directions))
         narrow = directions.astype(self._rows.dtype, copy=False)
 
         def sums(Z: Array) -> Array:  # Half the work of the field, for every output of a stack.
-            size = np.abs(narrow @ Z)
+            Y = narrow @ Z
+            if self.contrast is SKEWNESS:
+                return inner(Y, Y * Y)
+            size = np.abs(Y)
             return inner(size, size * size - _MAGNITUDE_SHIFT)
 
         return self._rows.mean(sums)
@@ -161,6 +164,10 @@ class CentredField(RowField):
 
     def __call__(self, directions: Array) -> Array:
         return super().__call__(directions @ self._matrix) @ self._matrix.mT
+
+    def values(self, directions: Array) -> Array:
+        """Return the contrasts ``(n_dwells, n_directions, 1)``."""
+        return super().values(directions @ self._matrix)
 
 
 Field = TensorField | RowField

@@ -27,9 +27,9 @@ def sampling_tolerances(
     ``var``: 1 for a Gaussian y, and 0 for a source that is either on or off.
     """
     sample = rows.sample(_SAMPLED_ROWS)
-    outputs = anchors @ sample
-    residuals = outputs * (outputs - skewness) - 1.0
-    scatter = inner(residuals, residuals) / (2 * sample.shape[2]) + 1e-30
+    outputs = anchors.astype(sample.dtype, copy=False) @ sample
+    residuals = outputs * (outputs - skewness.astype(sample.dtype, copy=False)) - 1.0
+    scatter = inner(residuals, residuals) / np.float64(2 * sample.shape[2]) + 1e-30
     # The inverse of the variance, were the scatter 1.
     precision = skewness * skewness * (n_rows / max(2 * rows.rank - 2, 1e-30)) + 1e-90
     excess = slopes * precision

@@ -270,7 +270,10 @@ def _release(
     if np.count_nonzero(exact) < (exact.size if previous is None else n_near):
         directions = np.where(exact, directions, homes)
         is_stale = ~exact if previous is None else ~(exact | is_stale)
-        values = inner(directions, _refresh(field, directions, images, is_stale))
+        if 2 * np.count_nonzero(is_stale) > is_stale.size:
+            values = field.values(directions)
+        else:
+            values = inner(directions, _refresh(field, directions, images, is_stale))
     return Solution(directions, values, exact, n_iter + np.maximum.reduce(steps, (1, 2)), converged)
 
 

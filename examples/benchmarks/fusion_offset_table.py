@@ -44,9 +44,11 @@ for name, speeds in SPEEDS.items():
     y = rng.permutation(np.repeat([0, 1], n_train))
     X = np.where(y[:, None], draw(len(y), speeds), draw(len(y)))
     targets = draw(n_fresh // 2, speeds)
-    for label, rule in {'`"auto"`': "auto", "`True`": True, "the offset": OFFSET}.items():
+    for rule in ("auto", "steady"):
         score = FusionDetector(pfa=PFA, remove_offset=rule).fit(X, y).score_samples
         threshold = np.quantile(score(negatives), 1 - PFA)
         growth = (np.mean(score(negatives + drift) > threshold) / PFA for drift in DRIFTS)
         pd = np.mean(score(targets) > threshold)
-        print(f"| {name} | {label} | {pd:.2f} | " + " | ".join(f"{g:.1f}" for g in growth) + " |")
+        print(
+            f'| {name} | `"{rule}"` | {pd:.2f} | ' + " | ".join(f"{g:.1f}" for g in growth) + " |"
+        )

@@ -49,6 +49,7 @@ for n_pulses in lengths:
     vote = sr.LogEuclideanKNN(len(windows.data) // 20 * 2 + 1)
     detectors = {
         "Fusion": sr.FusionDetector(),
+        "Steady": sr.FusionDetector(remove_offset="steady"),
         "Radon": sr.RadonDetector(),
         "SPD": make_pipeline(sr.DenseSIFTCovariance(), sr.SPDGraphEmbeddingDR(), vote),
         "Doppler": sr.DopplerDetector(),

@@ -25,11 +25,11 @@ def check_channels(estimator: Any) -> int:
     n_channels = check_integer("n_channels", estimator.n_channels)
     offset = np.asarray(estimator.remove_offset)
     is_number = offset.dtype.kind in "iufc" and offset.shape in ((), (n_channels,))
-    is_flag = offset.ndim == 0 and (offset.dtype == bool or offset.item() == "auto")
+    is_flag = offset.ndim == 0 and (offset.dtype == bool or offset.item() in ("auto", "steady"))
     if not (is_flag or (is_number and np.isfinite(offset).all())):
         raise ValueError(
-            "remove_offset must be 'auto', True, False, a number, or one number for each channel, "
-            f"but is {estimator.remove_offset!r}."
+            "remove_offset must be 'auto', 'steady', True, False, a number, or one number for each "
+            f"channel, but is {estimator.remove_offset!r}."
         )
     return n_channels
 

@@ -14,7 +14,7 @@ from skradar._utils.arrays import sample_rows
 from skradar._utils.channels import decorrelate, map_series, validate_series
 from skradar._utils.labels import read_labels, toward_last_class
 from skradar._utils.parallel import TASK_VALUES, block_slices, gather, rows_per_block, run_tasks
-from skradar._utils.row_means import learn_centring
+from skradar._utils.row_means import centred_channels, learn_offset
 from skradar._utils.validation import Array
 
 Examples = dict[str, Array]
@@ -60,7 +60,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def _channels(self, series: Array) -> Array:
-        return decorrelate(self._centring.split(series, self.n_channels)[0])
+        return decorrelate(centred_channels(series, self.n_channels, self.offset_))
 
     def _describe_block(self, series: Array) -> Examples:
         return self._describe(self._channels(series))
@@ -77,8 +77,7 @@ class SeriesClassifier(ClassifierMixin, BaseEstimator):
         classes = (labels.is_target, labels.is_background)
         if not all(np.any(rows & subset) for rows in classes for subset in [True, *subsets]):
             raise ValueError("y holds one class: give rows with and without a target.")
-        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
-        self.offset_ = self._centring.exact_offset
+        self.offset_ = learn_offset(self.remove_offset, series, labels, self.n_channels)
         examples = []
         for in_class in classes:
             rows = shared_sample(in_class, subsets, series.shape[1] // self.n_channels)

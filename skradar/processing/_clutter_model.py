@@ -150,16 +150,16 @@ def _inverse_clutter_power(power: Array, spectrum: Array) -> Array:
     return 3 * inverse / (3 + local)
 
 
-def whiten_clutter(unit: Array, knee: float, spectrum: Array, removed: Array) -> Array:
+def whiten_clutter(unit: Array, knee: float, spectrum: Array, *, own_mean: bool) -> Array:
     """Turn complex64 rows of unit power into ones whose clutter is flat in Doppler.
 
-    ``removed`` is the share of each row's mean that was taken for an offset.
+    With ``own_mean``, each row's mean was taken for an offset, and is estimated anew.
     """
     gain = None if np.isinf(knee) else limiter_gain(unit, knee)
     spectra = _stft(unit if gain is None else unit * gain, len(spectrum))
     power = _relative_power(spectra, unit.shape[1])
     weight = _inverse_clutter_power(power, spectrum)
-    if removed.any():
+    if own_mean:
         # Spikes rule a plain mean, whose error would be a tone in the lulls: weigh it likewise.
         constant = (
             _constant(unit.shape[1], len(spectrum))
@@ -168,13 +168,13 @@ def whiten_clutter(unit: Array, knee: float, spectrum: Array, removed: Array) ->
         )
         weighted = (constant * weight).reshape(len(unit), -1)
         fits = [np.vecdot(weighted, z.reshape(len(z), -1)) for z in (spectra, constant)]
-        spectra -= (removed * fits[0] / fits[1])[:, None, None] * constant
+        spectra -= (fits[0] / fits[1])[:, None, None] * constant
     # Level the bands by what the model predicts, since their own power holds the target.
     level = weight.mean(axis=1, keepdims=True)
     level *= _smooth_without_lines(np.mean(power * weight * weight, axis=1, keepdims=True) / level)
     spectra *= weight / np.sqrt(level)
     whitened = _synthesise(spectra, unit.shape[1])
-    return to_unit_power(whitened - removed[:, None] * whitened.mean(axis=1, keepdims=True))
+    return to_unit_power(whitened - whitened.mean(axis=1, keepdims=True) if own_mean else whitened)
 
 
 def separate_channels(channels: Array) -> Array:

@@ -13,7 +13,7 @@ from skradar._utils.arrays import sample_rows
 from skradar._utils.channels import check_length, join_channels, map_series, validate_series
 from skradar._utils.labels import read_labels
 from skradar._utils.parallel import TASK_VALUES, rows_per_block
-from skradar._utils.row_means import Centring, learn_centring
+from skradar._utils.row_means import centred_channels, learn_offset
 from skradar._utils.validation import Array, check_integer
 from skradar.processing._clutter_model import learn_clutter, separate_channels, whiten_clutter
 
@@ -21,11 +21,10 @@ from skradar.processing._clutter_model import learn_clutter, separate_channels, 
 LEARNING_PULSES = 2**16
 
 
-def _whiten_block(series: Array, knees: Array, spectra: Array, centring: Centring) -> Array:
-    channels, kept = centring.split(series, len(knees))
-    channels, removed = separate_channels(channels), 1 - kept.min(axis=1)
+def _whiten_block(series: Array, knees: Array, spectra: Array, offset: Any) -> Array:
+    channels = separate_channels(centred_channels(series, len(knees), offset))
     for k, (knee, spectrum) in enumerate(zip(knees, spectra, strict=True)):
-        channels[:, k] = whiten_clutter(channels[:, k], knee, spectrum, removed)
+        channels[:, k] = whiten_clutter(channels[:, k], knee, spectrum, own_mean=offset is None)
     return join_channels(channels if np.iscomplexobj(series) else channels.real)
 
 
@@ -45,10 +44,10 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
         They are mixed into uncorrelated channels, the most cluttered first, and each is whitened.
-    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+    remove_offset : {"auto", "steady"}, bool, complex or array-like, default="auto"
         True takes off each row's own mean: the receiver's offset however it drifts, and with it a
-        target that has no Doppler. A number is a known offset to subtract instead, and False is
-        for centred data. "auto" is True, unless labels show such targets and a steady offset.
+        target that has no Doppler. "auto" also warns if labels show such targets. To keep them,
+        pass "steady" for the negatives' offset, a known one by channel, or False for centred data.
     pos_label : int, bool or str, optional
         The target's label, by default 1.
     ignore_label : int or str, optional
@@ -133,12 +132,11 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             is_negative = labels.is_background
             if not is_negative.any():
                 raise ValueError("y holds one class, the target: add target-free rows.")
-        self._centring = learn_centring(self.remove_offset, series, labels, self.n_channels)
-        self.offset_ = self._centring.exact_offset
+        self.offset_ = learn_offset(self.remove_offset, series, labels, self.n_channels)
         sample = series[
             sample_rows(is_negative, series.shape[1] // self.n_channels, LEARNING_PULSES)
         ]
-        channels = separate_channels(self._centring.split(sample, self.n_channels)[0])
+        channels = separate_channels(centred_channels(sample, self.n_channels, self.offset_))
         is_live = channels.any(axis=(1, 2))
         self._is_complex = np.iscomplexobj(series)
         models = [
@@ -171,7 +169,7 @@ class ClutterWhitener(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             _whiten_block,
             knees=np.atleast_1d(self.knee_),
             spectra=np.atleast_2d(self.spectrum_),
-            centring=self._centring,
+            offset=self.offset_,
         )
         return map_series(self, whiten, series, rows_per_block(2 * series.shape[1], TASK_VALUES))
 

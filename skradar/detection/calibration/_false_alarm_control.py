@@ -160,7 +160,7 @@ class FalseAlarmControl(MetaEstimatorMixin, BaseDetector):
         if (known := self._frozen_labels()) is not None:
             options["pos_label"] = known.target
         labels = read_sample_labels(y, X.shape, **options)
-        if labels.may_be_recoded and labels.is_target.sum() > 2 * labels.is_background.sum() > 0:
+        if labels.may_be_recoded and labels.is_target.sum() > 1.25 * labels.is_background.sum() > 0:
             # A classifier learns either class equally well, so its scores cannot reveal a swap.
             warnings.warn(
                 f"{labels.is_target.mean():.0%} of y is 1, the target. If the classes are swapped, "

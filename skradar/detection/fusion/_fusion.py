@@ -12,7 +12,7 @@ from skradar._utils.channels import check_channels, is_blank, map_series, real_i
 from skradar._utils.folds import Folds
 from skradar._utils.inspection import final_step, is_detector, label_parameters, rows_are_cells
 from skradar._utils.labels import Labels, check_not_swapped, read_labels
-from skradar._utils.row_means import learn_centring
+from skradar._utils.row_means import learn_offset
 from skradar._utils.thresholds import check_reach, negatives_needed
 from skradar._utils.validation import Array, check_finite, validate_input
 from skradar.detection.calibration import BaseDetector
@@ -57,10 +57,10 @@ class FusionDetector(NamedMembers, BaseDetector):
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
         Any number above one goes to every member that has this parameter.
-    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+    remove_offset : {"auto", "steady"}, bool, complex or array-like, default="auto"
         True takes off each row's own mean: the receiver's offset however it drifts, and with it a
-        target that has no Doppler. A number is a known offset to subtract instead, and False is
-        for centred data. "auto" is True, unless labels show such targets and a steady offset.
+        target that has no Doppler. "auto" also warns if labels show such targets. To keep them,
+        pass "steady" for the negatives' offset, a known one by channel, or False for centred data.
         The choice goes to the members that have this parameter.
     member_params : dict, optional
         Changes to the members, by the keys that `set_params` takes. That method keeps changes to
@@ -156,10 +156,11 @@ class FusionDetector(NamedMembers, BaseDetector):
 
     def _prepare(self, X: Array, labels: Labels | None) -> None:
         are_series = X.ndim == 2 and X.shape[1] % self.n_channels == 0
-        centring = learn_centring(
-            self.remove_offset, X, labels if are_series else None, self.n_channels
+        # Other input has no rows to survey.
+        rule = (
+            True if isinstance(self.remove_offset, str) and not are_series else self.remove_offset
         )
-        self.offset_ = centring.exact_offset
+        self.offset_ = learn_offset(rule, X, labels, self.n_channels)
 
     def _calibration_scores(
         self, X: Array, labels: Labels | None, folds: Folds, groups: ArrayLike | None

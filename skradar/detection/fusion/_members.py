@@ -56,7 +56,8 @@ def centre_once(member: Any, offset: Any) -> None:
         return isinstance(label_parameters(step, "remove_offset").get("remove_offset"), str)
 
     for k, step in enumerate(takewhile(would_measure, (step for _, step in _steps(member)))):
-        step.set_params(remove_offset=False if k else "auto" if offset is None else offset)
+        if k or step.remove_offset == "auto":
+            step.set_params(remove_offset=False if k else True if offset is None else offset)
 
 
 def _is_statistic(step: Any) -> bool:
@@ -101,6 +102,8 @@ def _with_codes(estimator: Any) -> Any:
 
 def _fit_front(front: Pipeline, X: Array, codes: Array, masks: list[Array]) -> list[Pipeline]:
     """Return a front end for each mask of rows, of which the first is all of them."""
+    if hasattr(front[-1], "set_output"):  # The detector takes arrays, whatever is configured.
+        front[-1].set_output(transform="default")
     # A whitener learns only a knee, and where each row's own fit starts: it favours no row.
     if len(front) == 1 and (isinstance(front[0], ClutterWhitener) or is_row_wise(front, 2)):
         return [front.fit(X, codes)] * len(masks)

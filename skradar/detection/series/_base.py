@@ -12,7 +12,7 @@ from skradar._utils.channels import is_blank, map_series, validate_series
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
 from skradar._utils.parallel import TASK_VALUES, rows_per_block
-from skradar._utils.row_means import Centring, learn_centring
+from skradar._utils.row_means import centred_channels, learn_offset
 from skradar._utils.thresholds import calibrate
 from skradar._utils.validation import Array, check_finite, check_pfa
 from skradar.detection.calibration import BaseDetector
@@ -21,8 +21,8 @@ from skradar.detection.calibration import BaseDetector
 Statistic = Callable[[Array], Array]
 
 
-def _score_block(series: Array, statistic: Statistic, n_channels: int, centring: Centring) -> Array:
-    return statistic(centring.split(series, n_channels)[0])
+def _score_block(series: Array, statistic: Statistic, n_channels: int, offset: Any) -> Array:
+    return statistic(centred_channels(series, n_channels, offset))
 
 
 class SeriesDetector(BaseDetector):
@@ -57,8 +57,7 @@ class SeriesDetector(BaseDetector):
         return validate_series(self, X, reset=reset)
 
     def _prepare(self, X: Array, labels: Labels | None) -> None:
-        self._centring = learn_centring(self.remove_offset, X, labels, self.n_channels)
-        self.offset_ = self._centring.exact_offset
+        self.offset_ = learn_offset(self.remove_offset, X, labels, self.n_channels)
 
     def _statistic(self, X: Array) -> Array:
         n_pulses = X.shape[1] // self.n_channels
@@ -66,7 +65,7 @@ class SeriesDetector(BaseDetector):
             _score_block,
             statistic=self._make_statistic(n_pulses),
             n_channels=self.n_channels,
-            centring=self._centring,
+            offset=self.offset_,
         )
         return map_series(self, score, X, self._block_rows(n_pulses) // self.n_channels)
 

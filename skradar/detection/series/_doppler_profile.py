@@ -25,6 +25,19 @@ from skradar.detection.series._line_model import Candidates, find_candidates, fi
 SEGMENTS_PER_CLASS = 1024
 BLANK_LOG_ODDS = -30.0
 LINE_SHARE = 0.5
+LULL_PULSES = 64
+
+
+def _centred_on_lulls(channels: Array) -> Array:
+    """Take off a mean in which bursts count little: theirs would be a tone in a lull."""
+    n_blocks = channels.shape[2] // LULL_PULSES
+    if n_blocks < 2:
+        return channels
+    blocks = channels[..., : channels.shape[2] // n_blocks * n_blocks]
+    blocks = blocks.reshape(*channels.shape[:2], n_blocks, -1)
+    weights = 1 / (np.abs(blocks).mean(axis=3) + np.float32(0.1))
+    weights /= weights.sum(axis=2, keepdims=True)
+    return channels - np.sum(blocks.mean(axis=3) * weights, axis=2, keepdims=True)
 
 
 def _segments(channels: Array, length: int) -> Array:
@@ -81,10 +94,10 @@ class DopplerProfileClassifier(SeriesClassifier):
         Pulses in each segment, at least 16.
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+    remove_offset : {"auto", "steady"}, bool, complex or array-like, default="auto"
         True takes off each row's own mean: the receiver's offset however it drifts, and with it a
-        target that has no Doppler. A number is a known offset to subtract instead, and False is
-        for centred data. "auto" is True, unless labels show such targets and a steady offset.
+        target that has no Doppler. "auto" also warns if labels show such targets. To keep them,
+        pass "steady" for the negatives' offset, a known one by channel, or False for centred data.
     pos_label : int, bool or str, optional
         The target's label, by default 1.
     ignore_label : int or str, optional
@@ -147,6 +160,10 @@ class DopplerProfileClassifier(SeriesClassifier):
             verbose=verbose,
         )
         self.window_length = window_length
+
+    def _channels(self, series: Array) -> Array:
+        channels = super()._channels(series)
+        return _centred_on_lulls(channels) if self.offset_ is None else channels
 
     def _describe(self, channels: Array) -> Examples:
         check_length(channels.shape[2], check_integer("window_length", self.window_length, 16))

@@ -30,10 +30,10 @@ class EnergyDetector(SeriesDetector):
         row when there are no labels.
     n_channels : int, default=1
         Polarisations or receivers in each row. Columns are then pulse x channel, channel fastest.
-    remove_offset : "auto", bool, complex or array-like of shape (n_channels,), default="auto"
+    remove_offset : {"auto", "steady"}, bool, complex or array-like, default="auto"
         True takes off each row's own mean: the receiver's offset however it drifts, and with it a
-        target that has no Doppler. A number is a known offset to subtract instead, and False is
-        for centred data. "auto" is True, unless labels show such targets and a steady offset.
+        target that has no Doppler. "auto" also warns if labels show such targets. To keep them,
+        pass "steady" for the negatives' offset, a known one by channel, or False for centred data.
     cv : int, splitter or iterable of splits, default=5
         Folds, which show whether alarms bunch in time and so widen ``pfa_interval_``.
     pos_label : int, bool or str, optional

@@ -206,6 +206,7 @@ def test_the_spikes_of_a_real_sea_are_not_taken_for_targets(data_dir, name):
     assert not FusionDetector(pfa=0.01).fit(clutter).suspects_.any()
 
 
+@pytest.mark.filterwarnings("error:X .* feature names")
 def test_pandas_output_changes_nothing(trained):
     X = make_sea_clutter(3, N_PULSES, random_state=0)
     expected = trained.decision_function(X)

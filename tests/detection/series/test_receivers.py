@@ -47,6 +47,7 @@ def pd_of(score, negatives, targets, pfa):
 
 
 @each(DETECTORS + STEPS)
+@pytest.mark.filterwarnings("ignore:Many of the labelled targets")
 def test_raw_counts_with_a_drifting_offset_give_the_result_of_centred_ones(estimator):
     X, y = make_sea_clutter(30, 128, clutter="correlated", random_state=0), np.arange(30) < 4
     raw = X + (12 + 9j) * np.linspace(1, 2, 30)[:, None]

@@ -28,6 +28,12 @@ def echoes(n_rows, snr_db, max_bins, seed=0):
     )
 
 
+def over_a_steady_offset(detector):
+    keys = [key for key in detector.get_params() if key.endswith("remove_offset")]
+    keys = ["remove_offset"] if "remove_offset" in keys else keys
+    return clone(detector).set_params(**dict.fromkeys(keys, "steady"))
+
+
 def training(snr_db, max_bins):
     X = make_sea_clutter(len(Y), 128, shape=None, random_state=0)
     return X + Y[:, None] * echoes(len(Y), snr_db, max_bins)
@@ -35,8 +41,8 @@ def training(snr_db, max_bins):
 
 @each
 @pytest.mark.parametrize(("offset", "gain"), [(0, 1e-3), (OFFSET, 1)])
-def test_labelled_targets_without_doppler_are_found(detector, offset, gain):
-    model = clone(detector).fit(training(-5, 0) + offset, Y)
+def test_targets_without_doppler_are_found_over_a_steady_offset(detector, offset, gain):
+    model = over_a_steady_offset(detector).fit(training(-5, 0) + offset, Y)
     assert model.predict(gain * (FRESH[:50] + echoes(50, -5, 0, 1)) + offset).mean() > 0.95
     # 200 negatives put the rate under 0.11, but for one time in a thousand.
     assert model.predict(gain * FRESH[:400] + offset).mean() < 0.11
@@ -45,42 +51,62 @@ def test_labelled_targets_without_doppler_are_found(detector, offset, gain):
 
 def test_the_steady_offset_is_measured_in_rows_that_span_60_db():
     gains = np.random.default_rng(0).permutation(np.logspace(-3, 0, len(Y)))[:, None]
-    detector = sr.DopplerDetector(0.05).fit(gains * training(-5, 0) + OFFSET, Y)
+    detector = sr.DopplerDetector(0.05, remove_offset="steady")
+    detector.fit(gains * training(-5, 0) + OFFSET, Y)
     assert detector.offset_ == pytest.approx(OFFSET, abs=1e-3 / np.sqrt(128))
 
 
 def test_each_channel_has_its_own_offset():
     X = np.stack([training(-5, 0) + 3, FRESH[:300] - 5j], axis=2)
-    fusion = sr.FusionDetector(pfa=0.05, n_channels=2, cv=2).fit(X.reshape(300, -1), Y)
+    fusion = sr.FusionDetector(pfa=0.05, n_channels=2, remove_offset="steady", cv=2)
+    fusion.fit(X.reshape(300, -1), Y)
     np.testing.assert_allclose(fusion.offset_, [3, -5j], atol=0.03)
     assert fusion.predict(X[Y].reshape(100, -1)).mean() > 0.95
 
 
-@pytest.mark.parametrize(
-    "offset",
-    [np.linspace(0, 1, len(Y))[:, None], np.where(Y, 1, 0)[:, None]],
-    ids=["drift", "step"],
-)
-def test_an_offset_that_wanders_or_differs_by_class_is_no_evidence(offset):
-    X = make_sea_clutter(len(Y), 128, shape=None, random_state=0)
-    detector = sr.DopplerDetector(0.05).fit(X + offset, Y)
-    assert detector.offset_ is None
-    np.testing.assert_allclose(*map(detector.score_samples, (FRESH, FRESH + 1)), rtol=1e-3)
+@each
+@pytest.mark.parametrize("max_bins", [0, 1.5, 9])
+@pytest.mark.filterwarnings("ignore:Many of the labelled targets")
+def test_no_drift_changes_a_score_whatever_the_labels(detector, max_bins):
+    model = clone(detector).fit(training(-5, max_bins) + OFFSET, Y)
+    raw = FRESH[:100] + OFFSET
+    scores = model.decision_function(raw)
+    for moved in (raw + 0.2, raw + np.linspace(0, 30j, 100)[:, None], 1.12 * raw):
+        np.testing.assert_allclose(model.decision_function(moved), scores, atol=0.02 * scores.std())
 
 
 @each
-def test_slow_targets_keep_their_means_while_offset_and_gain_move(detector):
-    model = clone(detector).fit(training(-9, 1.5) + OFFSET, Y)
-    score = getattr(model, "score_samples", model.decision_function)
-    threshold = np.quantile(score(FRESH + OFFSET), 0.95)
-    moved = [FRESH + OFFSET + drift for drift in (0.2, 0.4j, 30)] + [1.12 * (FRESH + OFFSET)]
-    assert max(np.mean(score(X) > threshold) for X in moved) < 0.1
+def test_labelled_targets_that_the_mean_takes_with_it_are_named(detector):
+    with pytest.warns(UserWarning, match="remove_offset='steady'"):
+        clone(detector).fit(training(-5, 0) + OFFSET, Y)
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (FRESH[:300] + Y[:, None], Y),
+        (training(10, 0) + np.linspace(0, 0.3, len(Y))[:, None], Y),
+        (FRESH[:41] + (np.arange(41) == 7)[:, None], np.arange(41) == 7),
+    ],
+    ids=["one phase", "drifting offset", "one target"],
+)
+def test_still_targets_of_any_kind_are_named_once(X, y):
+    with pytest.warns(UserWarning, match="no Doppler") as caught:
+        sr.FusionDetector(pfa=0.05, cv=2).fit(X, y)
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_moving_targets_a_drift_and_a_choice_draw_no_warning():
+    sr.DopplerDetector(0.05).fit(training(0, 30) + OFFSET, Y)
+    sr.DopplerDetector(0.05).fit(FRESH[:300] + np.linspace(0, 1, len(Y))[:, None], Y)
+    sr.FusionDetector(pfa=0.05, remove_offset=True, cv=2).fit(training(0, 0), Y)
 
 
 def test_the_mean_of_a_slow_target_adds_to_its_detections():
     targets = FRESH + echoes(1000, -11, 1, 1)
     pds = []
-    for remove_offset in ("auto", True):
+    for remove_offset in ("steady", True):
         model = sr.DopplerDetector(0.05, n_reference=None, remove_offset=remove_offset)
         score = model.fit(training(-9, 1) + OFFSET, Y).score_samples
         pds.append(np.mean(score(targets + OFFSET) > np.quantile(score(FRESH + OFFSET), 0.95)))
@@ -88,8 +114,9 @@ def test_the_mean_of_a_slow_target_adds_to_its_detections():
     assert pds[0] > pds[1] + 0.04
 
 
-def test_a_known_offset_needs_no_labels():
-    fusion = sr.FusionDetector(pfa=0.05, remove_offset=OFFSET).fit(FRESH[:100] + OFFSET)
+@pytest.mark.parametrize("remove_offset", [OFFSET, "steady"])
+def test_a_steady_offset_needs_no_labels(remove_offset):
+    fusion = sr.FusionDetector(pfa=0.05, remove_offset=remove_offset).fit(FRESH[:100] + OFFSET)
     assert fusion.predict(FRESH[100:120] + echoes(20, -5, 0) + OFFSET).all()
 
 

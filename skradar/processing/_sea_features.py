@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skradar._utils.arrays import spread_evenly, to_unit_power, without_offset
+from skradar._utils.arrays import as_double, energy_of, spread_evenly, to_unit_power, without_offset
 from skradar._utils.labels import read_labels
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.parallel import (
@@ -59,7 +59,7 @@ class _Recipe(NamedTuple):
     def prepare(self, rows: Array) -> tuple[Array, Array]:
         """Return rows of unit power, and the powers that they had."""
         rows = without_offset(rows) if self.remove_offset else rows
-        return to_unit_power(rows), np.mean(np.abs(rows).astype(float) ** 2, axis=1)
+        return to_unit_power(rows), energy_of(as_double(rows)) / rows.shape[1]
 
     def tri(self, unit: Array, power: Array) -> Array:
         amplitude = np.sqrt(power) * np.abs(unit).mean(axis=1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import fft, ndimage
-from scipy.special import entr
 
 from skradar._utils.arrays import frames_of, make_taper
 from skradar._utils.validation import Array
@@ -26,7 +25,8 @@ def doppler_measures(unit: Array) -> Array:
     offsets = np.arange(near, far + 1)
     around = (spectrum.argmax(axis=1)[:, None] + np.r_[-offsets, offsets]) % n_pulses
     height = spectrum.max(axis=1) / np.take_along_axis(spectrum, around, axis=1).mean(axis=1)
-    entropy = entr(spectrum / spectrum.sum(axis=1, keepdims=True)).sum(axis=1)
+    total = spectrum.sum(axis=1)
+    entropy = np.log(total) - np.einsum("ij,ij->i", spectrum, np.log(spectrum)) / total
     return np.stack([height, entropy], axis=1)
 
 

@@ -90,12 +90,15 @@ def _fit_sum(negatives: Array, targets: Array, cap: float) -> Array:
     negatives = negatives[spread_evenly(len(negatives), MAX_REGRESSION_NEGATIVES)]
     surprises = np.minimum(np.concatenate([negatives, targets]), cap)
     is_target = np.arange(len(surprises)) >= len(negatives)
+    # The search takes fewer steps on centred inputs.
+    surprises -= surprises.mean(axis=0)
 
     def loss(parameters: Array) -> tuple[float, Array]:
         slopes = parameters[1:]
         odds = parameters[0] + surprises @ slopes
         errors = expit(odds) - is_target
-        value = np.sum(np.logaddexp(0, odds) - is_target * odds) + RIDGE * slopes @ slopes / 2
+        value = np.sum(np.log1p(np.exp(-np.abs(odds))) + odds * ((odds > 0) * 1.0 - is_target))
+        value += RIDGE * slopes @ slopes / 2
         return value, np.append(errors.sum(), errors @ surprises + RIDGE * slopes)
 
     # scikit-learn's regression takes no bounds, and clipping its slopes spoils the others.
@@ -117,9 +120,9 @@ def fit_combination(negatives: Array, targets: Array, pfa: float) -> Combination
     weights = np.full(len(scales) + 1, 1 / (len(scales) + 1))
     sum_scale = fit_surprise(background @ sum_weights)
     combination = Combination(scales, sum_weights, sum_scale, weights, cap)
-    surprises = np.minimum(combination.surprises(targets), cap)
+    ratios = np.exp(np.minimum(combination.surprises(targets), cap))
     prior_count = max(1.0, PRIOR_SHARE * len(targets))
     for _ in range(N_EM_STEPS if len(targets) else 0):
-        counts = softmax(surprises + np.log(weights), axis=1).sum(axis=0) + prior_count
+        counts = weights * (1 / (ratios @ weights) @ ratios) + prior_count
         weights = counts / counts.sum()
     return combination._replace(weights=weights)

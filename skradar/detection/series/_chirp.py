@@ -9,7 +9,7 @@ from scipy import fft
 
 from skradar._utils.arrays import spread_evenly, wrapped_max
 from skradar._utils.channels import decorrelate, summed_power
-from skradar._utils.parallel import block_slices, rows_per_block
+from skradar._utils.parallel import TASK_VALUES, block_slices, rows_per_block
 from skradar._utils.validation import Array, check_real
 from skradar.detection.series._base import SeriesDetector, Statistic
 
@@ -83,9 +83,9 @@ def _candidates(unit: Array, search: _Search) -> tuple[Array, Array]:
     starts = spread_evenly(n_bins + 1, 1 + -(-3 * n_wanted // n_chirps))
     heights = np.empty((len(unit), n_chirps, len(starts) - 1), np.float32)
     bins = np.empty(heights.shape, np.intp)
-    for chirps in block_slices(n_chirps, max(2, rows_per_block(unit[0].size))):
+    for chirps in block_slices(n_chirps, max(2, rows_per_block(unit[0].size, TASK_VALUES))):
         bank = search.coarse[chirps]
-        for rows in block_slices(len(unit), rows_per_block(len(bank) * unit[0].size)):
+        for rows in block_slices(len(unit), rows_per_block(len(bank) * unit[0].size, TASK_VALUES)):
             bound = _bound(unit[rows, :, None] * bank, n_bins, search.reach)
             for band, (low, high) in enumerate(pairwise(starts)):
                 heights[rows, chirps, band] = bound[..., low:high].max(axis=2)
@@ -110,7 +110,7 @@ def chirp_peak(channels: Array, max_sweep: float) -> Array:
     n_summed = unit.shape[2] // n_sums
     peaks = np.empty(len(unit), np.float32)
     values_per_row = chirps.shape[1] * unit.shape[1] * max(unit.shape[2], search.fine.shape[1])
-    for rows in block_slices(len(unit), rows_per_block(values_per_row)):
+    for rows in block_slices(len(unit), rows_per_block(values_per_row, TASK_VALUES)):
         steady = unit[rows, :, None] * search.coarse[chirps[rows, None]]
         cycles = dopplers[rows, None, :, None]
         within = _phasors(cycles * np.arange(n_summed))[..., None]

@@ -175,9 +175,10 @@ class DopplerProfileClassifier(SeriesClassifier):
             *(_by_segment(part, SEGMENTS_PER_CLASS) for part in (targets, negatives)), strict=True
         )
         self.line_model_ = fit_line_model(*candidates)
-        is_target = np.repeat([True, False], [len(part) for part in contrasts])
-        self.model_ = LogisticRegression(C=0.03, class_weight="balanced", solver="newton-cholesky")
-        self.model_.fit(np.concatenate(contrasts), is_target)
+        sizes = np.array([len(part) for part in contrasts])
+        is_target, balance = np.repeat([True, False], sizes), np.repeat(sizes.mean() / sizes, sizes)
+        self.model_ = LogisticRegression(C=0.03, solver="newton-cholesky")
+        self.model_.fit(np.concatenate(contrasts), is_target, balance)
 
     def _log_odds(self, channels: Array) -> Array:
         segments = _segments(channels, self._length)

@@ -106,7 +106,8 @@ def _layers(parameters: Array) -> tuple[Array, Array, Array]:
 def _forward(parameters: Array, inputs: Array, bands: Array) -> tuple[Array, Array]:
     first, second, biases = _layers(parameters)
     units = first @ inputs
-    hidden = np.maximum(units[..., :-1, :], 0)
+    # NumPy compares with an array several times faster than with a number.
+    hidden = np.maximum(units[..., :-1, :], np.zeros(units.shape[-1], units.dtype))
     return (second @ hidden + units[..., -1, :]).reshape(bands.shape) + biases.take(bands), hidden
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import erf, erfinv
+from scipy.special import betaincc, erf, erfinv
 
 from skradar._utils.cfar_law import averaging_factor
 from skradar._utils.spikiness import (
@@ -31,6 +31,9 @@ from skradar.detection.dwell._cfar_suspects import (
 _BULK_VALUES, _TAIL_VALUES = 2**19, 2**21
 # The bulk of a channel lies below the level that noise exceeds at this rate.
 _SHOULDER = 0.03
+# A slight tail, such as a coarse converter's, parts from the Gaussian one at this rate. It is
+# sought between the next two, where samples are many and targets few.
+_PIVOT, _BAND = 0.15, np.array([5e-3, 2e-4])
 _NOTHING = Calibration(0.0, "analytic", (0.0, 0.0), 0)
 
 
@@ -96,6 +99,32 @@ def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
     n_pairs = np.count_nonzero(is_pair, axis=(1, 2))
     excess = squares.sum(axis=(1, 2), where=is_pair) * (2 * looks + 1) / n_pairs - 1
     return np.nan_to_num(excess), 1.1 / max(float(np.median(n_pairs)), 1) ** 0.5
+
+
+def _slight_gain(powers: Array, noise: _Noise, pfa: float, redundancy: float) -> float:
+    """Return the gain for a slight tail that all samples together show, or 1 if they show none.
+
+    Few cells have too few peaks to show it. ``pfa`` is that of one channel.
+    """
+    unit = noise.level(_SHOULDER)
+    low, high = noise.level(_BAND) / unit
+    # A weak target raises many channels of its cell, where a heavy sample raises one.
+    levels = np.minimum(powers, 0.7).mean(axis=0)
+    live = levels[levels > 0]
+    is_usual = (levels > 0) & (levels <= live.mean() + 3 * live.std())
+    counts = np.count_nonzero((powers > low) & (powers < high), axis=0)[is_usual]
+    expected = len(powers) * (_BAND[0] - _BAND[1])
+    error = np.sqrt(redundancy * expected * counts.var() / counts.mean() / len(counts))
+    if not counts.mean() > 1.02 * expected + 0.002 + 2.7 * error:
+        return 1.0
+    # A Weibull-like tail goes through the highest level that is well measured, targets aside.
+    ordered = unit * np.sort(powers[:, levels > 0], axis=None)[::-1]
+    rank = min(int(60 * redundancy), len(ordered) // 50)
+    level = ordered[rank + np.count_nonzero(ordered > 2.5 * ordered[rank])]
+    seen, shape = (rank + 1) / len(ordered), noise.n_reference * noise.looks
+    gaussian = betaincc(noise.looks, shape, level / (level + noise.n_reference))
+    excess = np.clip(np.log(seen / gaussian) / np.log(_PIVOT / seen), 0, 2)
+    return float(noise.level(pfa * min(pfa / _PIVOT, 1) ** excess) / noise.level(pfa))
 
 
 def _groups(powers: Array, texture: Array, error: float) -> list[Array]:
@@ -214,12 +243,12 @@ def survey(
         law = partial(_peak_law, noise, size, max(share * size, 1), rate)
         return {"pfa": rate, "gaussian": law, "redundancy": redundancy}
 
-    def with_formula(low: float, high: float) -> Survey:
+    def with_formula(low: float, high: float, gain: float = 1.0) -> Survey:
         # Cells that were left out as targets may be none, so their alarms count here.
         doubt = np.exp(-reading.looks_error * np.log(plan.pfa))
         interval = low / doubt, min(high * doubt, 1)
-        interval = bounded_by_alarms(interval, peaks[is_live], pfa, redundancy)
-        return Survey(plan, gains, is_plain, interval)
+        interval = bounded_by_alarms(interval, peaks[is_live] - 10 * np.log10(gain), pfa, redundancy)
+        return Survey(plan, gain * gains, is_plain | (gain > 1), interval)
 
     scores = peaks[is_live & ~is_out]
     if plan.method != "auto":
@@ -231,12 +260,16 @@ def survey(
     sign = max(texture.mean() - 0.012, 0) / error * (share * n_channels) ** 0.5
     trust *= min(4 * np.exp(-(sign**2) / 2), 1) / (2 if reading.looks_error else 1)
     trust = max(trust, 0.1)
+    slight, n_alarms = 1.0, pfa * len(scores) / redundancy
     if not is_plain.any():
+        if n_alarms < 15:
+            slight = _slight_gain(powers, noise, plan.pfa, redundancy)
         found = calibrate_blind(
             scores, has_targets=has_targets, trust=trust, **asked_of(everything)
         )
         if found.source == "analytic":
-            return with_formula(*found.pfa_interval)
+            low, high = found.pfa_interval
+            return with_formula(low * plan.pfa ** (slight - 1), high, slight)
 
     groups = _groups(powers.reshape(n_channels, -1), texture, error)
     del powers
@@ -249,6 +282,9 @@ def survey(
     for group, found in zip(groups, _fit_groups(scores, is_fixed, step, fits, trust), strict=True):
         gains[group] = 10 ** (min(found.threshold, 150) / 10) if found.source == "tail" else 1
         bounds += found.pfa_interval
+    if slight > 1:
+        # Within its own error, a fit to few peaks gives way, unless both reach far beyond the data.
+        gains[gains < slight * (1.15 if n_alarms >= 1 else 1)] = slight
     is_spiky = is_plain | (gains > 1)
     low, high = np.minimum(bounds, 1).tolist()
     return Survey(textured if is_spiky.any() else plan, gains, is_spiky, (low, high))

@@ -12,6 +12,14 @@ from skradar.detection.dwell._cfar_plan import Plan
 _LEAST_LINK = 0.35
 
 
+def squared_links(stack: Array) -> Array:
+    """Return the squared correlation of the channels' phases, where it is more than chance."""
+    rows = stack.reshape(-1, stack.shape[2])
+    phases = np.sign(as_numeric(rows[spread_evenly(len(rows), 1024)]))
+    links = np.abs(phases.conj().T @ phases) / max(np.count_nonzero(phases.any(axis=1)), 1)
+    return np.where(links > max(0.2, 3.5 / np.sqrt(len(phases))), links**2, 0)
+
+
 def _mean_share(rows: Array, factor: float, n_reference: int) -> float:
     """Return the chance of any alarm among the columns, over the sum of each one's chance.
 

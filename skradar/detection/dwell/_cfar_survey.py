@@ -16,8 +16,8 @@ from skradar._utils.spikiness import (
     fit_spiky_tail,
 )
 from skradar._utils.thresholds import Calibration
-from skradar._utils.validation import Array, as_numeric
-from skradar.detection.dwell._cfar_channels import count_channels
+from skradar._utils.validation import Array
+from skradar.detection.dwell._cfar_channels import count_channels, squared_links
 from skradar.detection.dwell._cfar_input import Reading
 from skradar.detection.dwell._cfar_plan import Plan, slide
 from skradar.detection.dwell._cfar_suspects import (
@@ -151,28 +151,6 @@ def _shapes(texture: Array, looks: float) -> Array:
     return looks * 2 ** (np.round(4 * np.log2(shapes / looks)) / 4)
 
 
-def _group_peaks(
-    blocks: Iterator[Array], plan: Plan, groups: list[Array], skips_tones: bool
-) -> tuple[Array, bool]:
-    """Return the dB over the threshold of each group's greatest, (n_groups, n_dwells, n_cells).
-
-    Also say whether it is shown that no tone is left among them.
-    """
-    parts, masks, rows = [], [], []
-    for block in blocks:
-        ratios = _ratios(block, plan)
-        parts.append([ratios[group].max(axis=0) for group in groups])
-        if skips_tones:
-            highest = np.max(parts[-1], axis=0)
-            masks.append(highest > np.quantile(highest, 0.9))
-            rows.append(as_numeric(block[masks[-1]]))
-    peaks, is_cleared = np.concatenate(parts, axis=1), False
-    if skips_tones and (is_strong := np.concatenate(masks)).any():
-        is_tone, is_cleared = are_tones(np.concatenate(rows), peaks.max(axis=0)[is_strong])
-        peaks[:, is_strong] *= ~is_tone
-    return 10 * np.log10(peaks), is_cleared
-
-
 def _fit_groups(
     peaks: Array, is_fixed: Array, step: int, fits: list[partial[Calibration]], trust: float
 ) -> Iterator[Calibration]:
@@ -247,7 +225,9 @@ def survey(
         # Cells that were left out as targets may be none, so their alarms count here.
         doubt = np.exp(-reading.looks_error * np.log(plan.pfa))
         interval = low / doubt, min(high * doubt, 1)
-        interval = bounded_by_alarms(interval, peaks[is_live] - 10 * np.log10(gain), pfa, redundancy)
+        interval = bounded_by_alarms(
+            interval, peaks[is_live] - 10 * np.log10(gain), pfa, redundancy
+        )
         return Survey(plan, gain * gains, is_plain | (gain > 1), interval)
 
     scores = peaks[is_live & ~is_out]
@@ -260,28 +240,42 @@ def survey(
     sign = max(texture.mean() - 0.012, 0) / error * (share * n_channels) ** 0.5
     trust *= min(4 * np.exp(-(sign**2) / 2), 1) / (2 if reading.looks_error else 1)
     trust = max(trust, 0.1)
+    seeks_tones = has_targets and plan.scale == "amplitude"
     slight, n_alarms = 1.0, pfa * len(scores) / redundancy
     if not is_plain.any():
         if n_alarms < 15:
             slight = _slight_gain(powers, noise, plan.pfa, redundancy)
-        found = calibrate_blind(
-            scores, has_targets=has_targets, trust=trust, **asked_of(everything)
-        )
+        found, is_doubted = check_law(scores, trust=trust, **asked_of(everything))
+        if is_doubted:
+            if seeks_tones:
+                is_out |= are_tones(np.concatenate(list(read(_BULK_VALUES))), peaks)[0]
+            scores = peaks[is_live & ~is_out]
+            found = calibrate_blind(
+                scores, has_targets=has_targets, trust=trust, **asked_of(everything)
+            )
         if found.source == "analytic":
             low, high = found.pfa_interval
             return with_formula(low * plan.pfa ** (slight - 1), high, slight)
 
     groups = _groups(powers.reshape(n_channels, -1), texture, error)
-    del powers
     textured = plan._replace(shapes=tuple(_shapes(texture - error, plan.looks)))
-    skips_tones = has_targets and plan.scale == "amplitude" and bool(is_plain.all())
-    scores, is_cleared = _group_peaks(read(_TAIL_VALUES), textured, groups, skips_tones)
+    stack = np.concatenate(list(read(_TAIL_VALUES)))
+    powers = _ratios(stack, textured)
+    scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
+    is_cleared = False
+    if seeks_tones:
+        is_tone, is_cleared = are_tones(stack, scores.max(axis=0))
+        scores[:, is_tone] = -np.inf
     fit = partial(fit_spiky_tail, has_targets=has_targets, targets_are_rare=is_cleared)
     fits = [partial(fit, **asked_of(group)) for group in groups]
     bounds = np.zeros(2)
     for group, found in zip(groups, _fit_groups(scores, is_fixed, step, fits, trust), strict=True):
         gains[group] = 10 ** (min(found.threshold, 150) / 10) if found.source == "tail" else 1
         bounds += found.pfa_interval
+    if len(groups) > 1 and n_alarms < 5 and plan.scale == "amplitude":
+        # Few cells do not show how far the skirts of the clutter reach, so they get a part of its
+        # gain, as far as their channels are linked.
+        gains = np.max(gains ** (squared_links(stack) * 0.7 / (1 + n_alarms**2)), axis=1).clip(gains)
     if slight > 1:
         # Within its own error, a fit to few peaks gives way, unless both reach far beyond the data.
         gains[gains < slight * (1.15 if n_alarms >= 1 else 1)] = slight

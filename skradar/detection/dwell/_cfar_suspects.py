@@ -4,7 +4,11 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from skradar._utils.validation import Array
+from skradar._utils.arrays import spread_evenly
+from skradar._utils.validation import Array, as_numeric
+
+# Fewer channels cannot tell a tone from a spike.
+_TONE_CHANNELS = 6
 
 
 def in_fixed_targets(is_high: Array, step: int) -> Array:
@@ -36,23 +40,60 @@ def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
     return (nearby > strong) & (nearby > peaks)
 
 
-def are_tones(rows: Array, heights: Array) -> tuple[Array, bool]:
-    """Say which of the strongest tenth of the cells have their power at a Doppler of their own.
+def _crests(rows: Array, band: Array) -> Array:
+    """Return each row's greatest power over its mean, or over that in a band if that is more."""
+    powers = np.abs(rows) ** 2
+    return powers.max(axis=1) / np.maximum(powers.mean(axis=1), powers @ band / band.sum())
 
-    ``rows`` are their amplitudes, in channels that are all spiky, be they pulses or Doppler bins. A
-    texture scales the channels together, or else favours the same few in every spike.
-    Also say whether the other cells are shown to hold no tone.
+
+def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
+    """Say which rows have a column far above what the texture of their other columns explains.
+
+    None means that too many of the ``sample`` of all cells do, as in impulsive noise.
     """
-    is_tone, is_moderate = np.zeros(len(rows), bool), heights <= np.quantile(heights, 0.7)
-    is_cleared = True
-    for amplitudes in (np.abs(rows), np.abs(fft.fft(rows, 2 * rows.shape[1]))):
-        crests = 1 / np.mean(np.square(amplitudes / amplitudes.max(axis=1, keepdims=True)), axis=1)
-        limit = 2 * np.median(crests[is_moderate])
-        is_sharp = crests > limit
-        dopplers = np.exp(2j * np.pi * amplitudes[is_sharp].argmax(axis=1) / amplitudes.shape[1])
-        if 16 <= len(dopplers) < 0.2 * len(rows) and abs(dopplers.mean()) < 0.3:
-            is_tone |= is_sharp
-        # In narrow clutter no tone can pass the limit.
-        if limit > 0.55 * rows.shape[1] or np.count_nonzero(is_sharp & ~is_tone) >= 16:
-            is_cleared = False
-    return is_tone, is_cleared
+    usual, high = np.quantile(np.abs(sample), [0.5, 0.98], axis=0)
+    is_live = usual > 1e-5 * usual.max()
+    rows, sample = (part[:, is_live] / high[is_live] for part in (rows, sample))
+    # Targets are too few to move these quantiles. A texture parts them most in the clutter's band,
+    # and a spike fills that band however narrow it is.
+    spreads = 2 * np.log(high / usual)[is_live]
+    least = spreads.min(initial=np.inf) * (1.03 + 6 / np.sqrt(len(sample)))
+    band = np.clip(spreads - least, 0, 0.5) + 0.005
+    if len(band) < 2:
+        return None
+    # A mixture of cells is Gaussian, with the same correlation of its channels.
+    mixed = fft.fft(sample / np.linalg.norm(sample, axis=1, keepdims=True), axis=0)
+    mixed = mixed if sample.dtype.kind == "c" else mixed.real + mixed.imag
+    crests, own, gaussian = (_crests(part, band) for part in (rows, sample, mixed))
+    is_sharp = crests > 2 * np.median(crests[is_moderate])
+    excess = np.mean(own > np.quantile(gaussian, 0.85)) - 0.15
+    return is_sharp if excess < 0.02 + 0.1 * band.max() + 1.2 / np.sqrt(len(sample)) else None
+
+
+def are_tones(stack: Array, peaks: Array) -> tuple[Array, bool]:
+    """Say which of the highest tenth of the cells have their power at a Doppler of their own.
+
+    The channels of ``stack`` are amplitudes, be they pulses or Doppler bins. ``peaks`` are the
+    cells' heights, and minus infinity where they are not to be used. Also say whether the search
+    was complete.
+    """
+    is_tone, live = np.zeros(peaks.shape, bool), np.flatnonzero(peaks > -np.inf)
+    if len(live) < 100 or stack.shape[2] < _TONE_CHANNELS:
+        return is_tone, False
+    heights = peaks.ravel()[live]
+    least, moderate = np.quantile(heights, [0.9, 0.97])
+    strong, is_moderate = live[heights >= least], heights[heights >= least] <= moderate
+    cells = np.append(strong, live[spread_evenly(len(live), 4096)])
+    values = as_numeric(stack.reshape(peaks.size, -1)[cells])
+    values = values / np.abs(values).mean()
+    spectra = fft.fft(values, 2 * values.shape[1])
+    # Noise fills every Doppler, so channels whose transform has a gap are Doppler bins already.
+    sizes = np.abs(spectra[-64:, ::2]).mean(axis=0)
+    is_complete = True
+    for rows in (values, spectra)[: 1 + (sizes.min() > 1e-5 * sizes.max())]:
+        is_sharp = _stand_out(rows[: len(strong)], rows[len(strong) :], is_moderate)
+        if is_sharp is None:
+            is_complete = False
+        else:
+            is_tone.flat[strong[is_sharp]] = True
+    return is_tone, is_complete

@@ -20,19 +20,15 @@ def squared_links(stack: Array) -> Array:
     return np.where(links > max(0.2, 3.5 / np.sqrt(len(phases))), links**2, 0)
 
 
-def _mean_share(rows: Array, factor: float, n_reference: int) -> float:
+def _mean_share(rows: Array, links: Array, chosen: Array, factor: float, n_reference: int) -> float:
     """Return the chance of any alarm among the columns, over the sum of each one's chance.
 
     ``rows`` are Gaussian amplitudes of unit power, and an alarm is a power over ``factor`` times a
     mean of ``n_reference``. Each row is moved to an alarm in one column, and the alarms that come
     with it are counted: the importance sampling of Owen, Maximov and Chertkov (2019).
+    ``links`` are the correlations of the ``chosen`` columns with all.
     """
     n_rows, n_channels = rows.shape
-    chosen = spread_evenly(n_channels, 32)
-    links = rows[:, chosen].conj().T @ rows / n_rows
-    links[np.abs(links) < max(_LEAST_LINK, 3.5 / np.sqrt(n_rows))] = 0
-    if np.count_nonzero(links) <= len(chosen):
-        return 1.0
     rng, trials = np.random.default_rng(0), np.arange(min(512, 2**15 // n_channels + 64))
     which, draws = trials % len(chosen), rows[rng.integers(n_rows, size=len(trials))]
     links, own = links[which], draws[trials, chosen[which]]
@@ -50,7 +46,7 @@ def _mean_share(rows: Array, factor: float, n_reference: int) -> float:
 
 def count_channels(stack: Array, ratio: Array, group: Array, plan: Plan, pfa: float) -> float:
     """Count the independent channels that would alarm as often as those of ``group`` do."""
-    n_channels, peaks = np.count_nonzero(group), ratio.max(axis=2, where=group, initial=0)
+    n_channels, peaks = int(group.sum()), ratio.max(axis=2, where=group, initial=0)
     is_usual = (peaks < 4) & (peaks > 0)
     if n_channels == 1 or is_usual.sum() < 16:
         return float(n_channels)
@@ -61,13 +57,16 @@ def count_channels(stack: Array, ratio: Array, group: Array, plan: Plan, pfa: fl
     if plan.scale != "amplitude":
         return _effective_without_phases(ratio[dwells, cells][:, group], pfa)
     rows = (np.sqrt(ratio[dwells, cells]) * np.sign(as_numeric(stack[dwells, cells])))[:, group]
-    n_stretches = np.clip(len(rows) // (60 * plan.window.rows.step), 1, 6)
-    stretches = [
-        part / np.sqrt(np.maximum(np.mean(np.abs(part) ** 2, axis=0), 1e-20))
-        for part in np.array_split(rows, n_stretches)
-    ]
-    factor = float(averaging_factor(plan.window.n_cells, plan.looks, pfa / n_channels**0.8))
-    shares = [_mean_share(part, factor, plan.window.n_cells) for part in stretches]
+    n_stretches = min(max(len(rows) // (60 * plan.window.rows.step), 1), 6)
+    length, chosen = len(rows) // n_stretches, spread_evenly(n_channels, 32)
+    parts = rows[: n_stretches * length].reshape(n_stretches, length, n_channels)
+    parts /= np.sqrt(np.maximum(np.mean(np.abs(parts) ** 2, axis=1, keepdims=True), 1e-20))
+    links = parts[..., chosen].conj().mT @ parts / length
+    links[np.abs(links) < max(_LEAST_LINK, 3.5 / np.sqrt(length))] = 0
+    shares, n_cells = np.ones(n_stretches), plan.window.n_cells
+    for k in np.flatnonzero(np.count_nonzero(links, axis=(1, 2)) > len(chosen)):
+        factor = float(averaging_factor(n_cells, plan.looks, pfa / n_channels**0.8))
+        shares[k] = _mean_share(parts[k], links[k], chosen, factor, n_cells)
     return max(n_channels * float(np.mean(shares)), 1.0)
 
 

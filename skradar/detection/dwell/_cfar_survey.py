@@ -6,9 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincc, erf, erfinv
 
-from skradar._utils.cfar_law import averaging_factor
 from skradar._utils.spikiness import (
     bounded_by_alarms,
     calibrate_blind,
@@ -19,21 +17,26 @@ from skradar._utils.thresholds import Calibration
 from skradar._utils.validation import Array
 from skradar.detection.dwell._cfar_channels import count_channels, squared_links
 from skradar.detection.dwell._cfar_input import Reading
+from skradar.detection.dwell._cfar_noise import (
+    SHOULDER,
+    peak_law,
+    pooled_excess,
+    slight_gain,
+    usual_noise,
+)
 from skradar.detection.dwell._cfar_plan import Plan, slide
 from skradar.detection.dwell._cfar_suspects import (
-    are_tones,
+    TONE,
     in_fixed_targets,
     in_sidelobes,
     in_spiky_stretches,
+    tone_sharpness,
 )
 
 # How many values are read to check the formula, and to fit a tail.
 _BULK_VALUES, _TAIL_VALUES = 2**19, 2**21
-# The bulk of a channel lies below the level that noise exceeds at this rate.
-_SHOULDER = 0.03
-# A slight tail, such as a coarse converter's, parts from the Gaussian one at this rate. It is
-# sought between the next two, where samples are many and targets few.
-_PIVOT, _BAND = 0.15, np.array([5e-3, 2e-4])
+# Fewer alarms say nothing of their kind.
+_SEVERAL = 8
 _NOTHING = Calibration(0.0, "analytic", (0.0, 0.0), 0)
 
 
@@ -46,24 +49,6 @@ class Survey(NamedTuple):
     pfa_interval: tuple[float, float]
 
 
-class _Noise(NamedTuple):
-    """The law of one channel's Gaussian power over its estimated level."""
-
-    n_reference: float
-    looks: float
-
-    def level(self, rates: Array | float) -> Array:
-        return averaging_factor(self.n_reference, self.looks, rates)
-
-
-def _usual_noise(plan: Plan, n_cells: int) -> _Noise:
-    """Return the law of a usual cell, whose window may be cut short by the ends of the line."""
-    axis = plan.window.rows
-    before = np.clip(np.arange(n_cells) // axis.step - axis.n_guard, 0, axis.n_reference)
-    n_reference = 1 / np.mean(1 / np.maximum(before + before[::-1], 1))
-    return _Noise(max(float(n_reference) / plan.redundancy, 1), plan.looks)
-
-
 def _ratios(stack: Array, plan: Plan) -> Array:
     """Return each value's power over its threshold, or zero where it is blanked, channels first."""
     ratio = np.empty(np.roll(stack.shape, 1), np.float32)
@@ -71,19 +56,6 @@ def _ratios(stack: Array, plan: Plan) -> Array:
         ratio.transpose(1, 2, 0)[part.tile] = part.power / part.threshold
     ratio[~(ratio < np.inf)] = 0
     return ratio
-
-
-def _peak_law(noise: _Noise, n_channels: int, n_free: float, pfa: float, rates: Array) -> Array:
-    """Return the dB that the greatest of Gaussian channels exceeds at these rates: 0 at ``pfa``.
-
-    At that threshold the channels are worth ``n_free`` independent ones, and lower down fewer.
-    """
-    rates, counts = np.append(rates, pfa), np.array(n_free)
-    if 1 < n_free < n_channels:
-        depth = np.sqrt(np.log(rates / n_free) / np.log(pfa / n_free))
-        counts = 1 + (n_channels - 1) * erf(erfinv((n_free - 1) / (n_channels - 1)) * depth)
-    levels = noise.level(-np.expm1(np.log1p(-rates) / counts))
-    return 10 * np.log10(levels[:-1] / levels[-1])
 
 
 def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
@@ -99,32 +71,6 @@ def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
     n_pairs = np.count_nonzero(is_pair, axis=(1, 2))
     excess = squares.sum(axis=(1, 2), where=is_pair) * (2 * looks + 1) / n_pairs - 1
     return np.nan_to_num(excess), 1.1 / max(float(np.median(n_pairs)), 1) ** 0.5
-
-
-def _slight_gain(powers: Array, noise: _Noise, pfa: float, redundancy: float) -> float:
-    """Return the gain for a slight tail that all samples together show, or 1 if they show none.
-
-    Few cells have too few peaks to show it. ``pfa`` is that of one channel.
-    """
-    unit = noise.level(_SHOULDER)
-    low, high = noise.level(_BAND) / unit
-    # A weak target raises many channels of its cell, where a heavy sample raises one.
-    levels = np.minimum(powers, 0.7).mean(axis=0)
-    live = levels[levels > 0]
-    is_usual = (levels > 0) & (levels <= live.mean() + 3 * live.std())
-    counts = np.count_nonzero((powers > low) & (powers < high), axis=0)[is_usual]
-    expected = len(powers) * (_BAND[0] - _BAND[1])
-    error = np.sqrt(redundancy * expected * counts.var() / counts.mean() / len(counts))
-    if not counts.mean() > 1.02 * expected + 0.002 + 2.7 * error:
-        return 1.0
-    # A Weibull-like tail goes through the highest level that is well measured, targets aside.
-    ordered = unit * np.sort(powers[:, levels > 0], axis=None)[::-1]
-    rank = min(int(60 * redundancy), len(ordered) // 50)
-    level = ordered[rank + np.count_nonzero(ordered > 2.5 * ordered[rank])]
-    seen, shape = (rank + 1) / len(ordered), noise.n_reference * noise.looks
-    gaussian = betaincc(noise.looks, shape, level / (level + noise.n_reference))
-    excess = np.clip(np.log(seen / gaussian) / np.log(_PIVOT / seen), 0, 2)
-    return float(noise.level(pfa * min(pfa / _PIVOT, 1) ** excess) / noise.level(pfa))
 
 
 def _groups(powers: Array, texture: Array, error: float) -> list[Array]:
@@ -149,6 +95,25 @@ def _shapes(texture: Array, looks: float) -> Array:
     """Return the looks that would make neighbours differ as much, rounded to a few values."""
     shapes = np.maximum(((2 * looks + 1) / np.maximum(1 + texture, 1) - 1) / 2, 0.15)
     return looks * 2 ** (np.round(4 * np.log2(shapes / looks)) / 4)
+
+
+def _find_tail(
+    scores: Array, sharpness: Array, is_even: bool, fit: partial[Calibration]
+) -> Calibration | None:
+    """Fit peaks that the formula does not explain, unless they are shown to be targets.
+
+    ``is_even`` says that the samples leave no room for a texture of the bulk.
+    """
+    alarms = sharpness[scores > 0]
+    # Rare spikes raise several channels, so few of them are even a little sharper than noise.
+    if is_even and len(alarms) >= 2 * _SEVERAL and np.mean(alarms > 1.3) > 0.55:
+        return None
+    found = fit(scores)
+    if found.source == "analytic" and np.count_nonzero(alarms >= TONE) >= _SEVERAL:
+        # Among tones, a few spikes pass for more targets.
+        rest = fit(scores[sharpness < TONE])
+        return rest if rest.source == "tail" else found
+    return found
 
 
 def _fit_groups(
@@ -193,13 +158,13 @@ def survey(
     blocks, step = read(_BULK_VALUES), plan.window.rows.step
     first = next(blocks)
     _, n_cells, n_channels = first.shape
-    noise, redundancy = _usual_noise(plan, n_cells), reading.correlation.redundancy
+    noise, redundancy = usual_noise(plan, n_cells), reading.correlation.redundancy
     everything, gains = np.ones(n_channels, bool), np.ones(n_channels)
     plan = plan._replace(pfa=float(-np.expm1(np.log1p(-pfa) / n_channels)))
     powers = np.concatenate([_ratios(block, plan) for block in chain([first], blocks)], axis=1)
-    powers *= noise.level(plan.pfa) / noise.level(_SHOULDER)
+    powers *= noise.level(plan.pfa) / noise.level(SHOULDER)
     peaks = 10 * np.log10(powers.max(axis=0))
-    rare = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(_SHOULDER))
+    rare = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(SHOULDER))
     is_fixed = in_fixed_targets(peaks > rare, step) & has_targets
     is_out = is_fixed | in_sidelobes(peaks, step, rare + 7)
     powers[:, is_out] = 0
@@ -213,21 +178,20 @@ def survey(
     share /= np.count_nonzero(clear)
     if plan.method == "auto":
         plan = plan._replace(pfa=float(-np.expm1(np.log1p(-pfa) / max(share * n_channels, 1))))
-    peaks += 10 * np.log10(noise.level(_SHOULDER) / noise.level(plan.pfa))
+    peaks += 10 * np.log10(noise.level(SHOULDER) / noise.level(plan.pfa))
     is_live = peaks > -np.inf
 
     def asked_of(group: Array) -> dict[str, Any]:
         size, rate = int(group.sum()), pfa * float(group.mean())
-        law = partial(_peak_law, noise, size, max(share * size, 1), rate)
+        law = partial(peak_law, noise, size, max(share * size, 1), rate)
         return {"pfa": rate, "gaussian": law, "redundancy": redundancy}
 
     def with_formula(low: float, high: float, gain: float = 1.0) -> Survey:
         # Cells that were left out as targets may be none, so their alarms count here.
         doubt = np.exp(-reading.looks_error * np.log(plan.pfa))
         interval = low / doubt, min(high * doubt, 1)
-        interval = bounded_by_alarms(
-            interval, peaks[is_live] - 10 * np.log10(gain), pfa, redundancy
-        )
+        margins = peaks[is_live] - 10 * np.log10(gain)
+        interval = bounded_by_alarms(interval, margins, pfa, redundancy)
         return Survey(plan, gain * gains, is_plain | (gain > 1), interval)
 
     scores = peaks[is_live & ~is_out]
@@ -243,16 +207,23 @@ def survey(
     seeks_tones = has_targets and plan.scale == "amplitude"
     slight, n_alarms = 1.0, pfa * len(scores) / redundancy
     if not is_plain.any():
-        if n_alarms < 15:
-            slight = _slight_gain(powers, noise, plan.pfa, redundancy)
-        found, is_doubted = check_law(scores, trust=trust, **asked_of(everything))
+        asked = asked_of(everything) | {"trust": trust}
+        found, is_doubted = check_law(scores, **asked)
+        # Few cells have too few peaks to show a slight tail, but their samples may.
+        is_few, excess, doubt = n_alarms < 15, 0.0, 1.0
+        if powers.size > 10_000 and (is_few or is_doubted):
+            excess, doubt = pooled_excess(powers, noise, redundancy)
+        if is_few and excess > 0.02 + 2.7 * doubt:
+            slight = slight_gain(powers, noise, plan.pfa, redundancy)
         if is_doubted:
-            if seeks_tones:
-                is_out |= are_tones(np.concatenate(list(read(_BULK_VALUES))), peaks)[0]
-            scores = peaks[is_live & ~is_out]
-            found = calibrate_blind(
-                scores, has_targets=has_targets, trust=trust, **asked_of(everything)
+            sharpness = np.zeros(peaks.shape)
+            if seeks_tones and np.count_nonzero(scores > 0) >= _SEVERAL:
+                sharpness = tone_sharpness(np.concatenate(list(read(_BULK_VALUES))), peaks)[0]
+            fit = partial(
+                calibrate_blind, has_targets=has_targets, trust=trust, **asked_of(everything)
             )
+            is_even = not sign and excess + doubt < 0.065
+            found = _find_tail(scores, sharpness[is_live & ~is_out], is_even, fit) or found
         if found.source == "analytic":
             low, high = found.pfa_interval
             return with_formula(low * plan.pfa ** (slight - 1), high, slight)
@@ -264,8 +235,8 @@ def survey(
     scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
     is_cleared = False
     if seeks_tones:
-        is_tone, is_cleared = are_tones(stack, scores.max(axis=0))
-        scores[:, is_tone] = -np.inf
+        sharpness, is_cleared = tone_sharpness(stack, scores.max(axis=0))
+        scores[:, sharpness >= TONE] = -np.inf
     fit = partial(fit_spiky_tail, has_targets=has_targets, targets_are_rare=is_cleared)
     fits = [partial(fit, **asked_of(group)) for group in groups]
     bounds = np.zeros(2)
@@ -275,7 +246,8 @@ def survey(
     if len(groups) > 1 and n_alarms < 5 and plan.scale == "amplitude":
         # Few cells do not show how far the skirts of the clutter reach, so they get a part of its
         # gain, as far as their channels are linked.
-        gains = np.max(gains ** (squared_links(stack) * 0.7 / (1 + n_alarms**2)), axis=1).clip(gains)
+        parts = squared_links(stack) * 0.7 / (1 + n_alarms**2)
+        gains = np.maximum(gains, np.max(gains**parts, axis=1))
     if slight > 1:
         # Within its own error, a fit to few peaks gives way, unless both reach far beyond the data.
         gains[gains < slight * (1.15 if n_alarms >= 1 else 1)] = slight

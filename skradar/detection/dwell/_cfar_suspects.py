@@ -9,6 +9,8 @@ from skradar._utils.validation import Array, as_numeric
 
 # Fewer channels cannot tell a tone from a spike.
 _TONE_CHANNELS = 6
+# A cell that is so many times as sharp as usual holds a tone.
+TONE = 2
 
 
 def in_fixed_targets(is_high: Array, step: int) -> Array:
@@ -47,9 +49,9 @@ def _crests(rows: Array, band: Array) -> Array:
 
 
 def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
-    """Say which rows have a column far above what the texture of their other columns explains.
+    """Return how far each row's greatest column stands out, over what is usual in moderate rows.
 
-    None means that too many of the ``sample`` of all cells do, as in impulsive noise.
+    None means that columns do so in too many of the ``sample`` of all cells, as in impulsive noise.
     """
     usual, high = np.quantile(np.abs(sample), [0.5, 0.98], axis=0)
     is_live = usual > 1e-5 * usual.max()
@@ -65,21 +67,22 @@ def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
     mixed = fft.fft(sample / np.linalg.norm(sample, axis=1, keepdims=True), axis=0)
     mixed = mixed if sample.dtype.kind == "c" else mixed.real + mixed.imag
     crests, own, gaussian = (_crests(part, band) for part in (rows, sample, mixed))
-    is_sharp = crests > 2 * np.median(crests[is_moderate])
     excess = np.mean(own > np.quantile(gaussian, 0.85)) - 0.15
-    return is_sharp if excess < 0.02 + 0.1 * band.max() + 1.2 / np.sqrt(len(sample)) else None
+    if excess > 0.02 + 0.1 * band.max() + 1.2 / np.sqrt(len(sample)):
+        return None
+    return crests / np.median(crests[is_moderate])
 
 
-def are_tones(stack: Array, peaks: Array) -> tuple[Array, bool]:
-    """Say which of the highest tenth of the cells have their power at a Doppler of their own.
+def tone_sharpness(stack: Array, peaks: Array) -> tuple[Array, bool]:
+    """Return how far each of the highest tenth of the cells has its power at a Doppler of its own.
 
     The channels of ``stack`` are amplitudes, be they pulses or Doppler bins. ``peaks`` are the
-    cells' heights, and minus infinity where they are not to be used. Also say whether the search
-    was complete.
+    cells' heights, and minus infinity where they are not to be used. The sharpness is about 1 in
+    clutter, `TONE` or more for a target, and 0 elsewhere. Also say whether the search was complete.
     """
-    is_tone, live = np.zeros(peaks.shape, bool), np.flatnonzero(peaks > -np.inf)
+    sharpness, live = np.zeros(peaks.shape), np.flatnonzero(peaks > -np.inf)
     if len(live) < 100 or stack.shape[2] < _TONE_CHANNELS:
-        return is_tone, False
+        return sharpness, False
     heights = peaks.ravel()[live]
     least, moderate = np.quantile(heights, [0.9, 0.97])
     strong, is_moderate = live[heights >= least], heights[heights >= least] <= moderate
@@ -91,9 +94,11 @@ def are_tones(stack: Array, peaks: Array) -> tuple[Array, bool]:
     sizes = np.abs(spectra[-64:, ::2]).mean(axis=0)
     is_complete = True
     for rows in (values, spectra)[: 1 + (sizes.min() > 1e-5 * sizes.max())]:
-        is_sharp = _stand_out(rows[: len(strong)], rows[len(strong) :], is_moderate)
-        if is_sharp is None:
+        found = _stand_out(rows[: len(strong)], rows[len(strong) :], is_moderate)
+        if found is None:
             is_complete = False
         else:
-            is_tone.flat[strong[is_sharp]] = True
-    return is_tone, is_complete
+            # A tone that is high in every pulse is far sharper than one that just reaches a bin.
+            is_kept = (found >= TONE) | (rows is values)
+            sharpness.flat[strong[is_kept]] = found[is_kept]
+    return sharpness, is_complete

@@ -6,6 +6,7 @@ is scaled by its usual cells.
 """
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.special import gammainccinv
 
 from skradar._utils.arrays import power_of
@@ -14,7 +15,14 @@ from skradar._utils.offset import without_offsets
 from skradar._utils.row_blocks import WhitenedRows, rows_in_block
 from skradar._utils.validation import Array
 from skradar._utils.whitening import Whitening, fit_whitening
-from skradar.separation._leverage import Law, bulk, gaussian_spread, leverages, measure_law
+from skradar.separation._leverage import (
+    Law,
+    bulk,
+    gaussian_spread,
+    leverages,
+    measure_law,
+    scaled_at,
+)
 
 # The kinds of direction, in the order of the outputs. Sparse axes are loud in a few cells only.
 # Loud ones follow the floor's level, and clutter does not: it is uneven or spiky beside it.
@@ -134,6 +142,31 @@ class Background:
         self._whiten_again(dwells)
         self._find_axes()
 
+    def discount_targets(self, dwells: Array, kinds: Array, ghost_rate: float) -> bool:
+        """Fit some dwells again without their certain targets, and say whether any had one.
+
+        A target that shares an axis with clutter would be whitened away with it.
+        """
+        if not (dwells := dwells & self._is_broad.any(axis=1)).any():
+            return False
+        usual = self._is_broad.sum(axis=1, keepdims=True) / self.n_fitted
+        is_shared = dwells[:, None] & (self._taken() > usual + 0.25)
+        if not is_shared.any():
+            return False
+        excess = np.zeros(is_shared.shape)
+        for axes in (~holds_clutter(kinds), np.ones_like(self.is_floor)):
+            law, looks = self.law_in(axes), self.share * axes.sum(axis=1, keepdims=True)
+            limit = scaled_at(ghost_rate**2, looks, law.certainty)
+            excess = np.maximum(excess, law.scale * law.leverage / limit)
+        # The head of steep clutter has axes of its own too, but much of the energy around it.
+        energy = self._leverage_in(self._loudness) * self.weights
+        excess *= maximum_filter1d(energy, 17) < 0.3 * energy.sum(axis=1, keepdims=True)
+        if (dwells := np.any(is_shared & (excess > 1), axis=1)).any():
+            self.weights[dwells] /= np.where(excess > 1, 100 * excess, 1)[dwells]
+            self._whiten_again(dwells)
+            self._find_axes()
+        return bool(dwells.any())
+
     def law_in(self, axes: Array) -> Law:
         """Return the law of the leverage in the axes that a mask selects, the floor among them."""
         if (key := axes.tobytes()) not in self._laws:
@@ -149,8 +182,7 @@ class Background:
         if not (has_floor and n_broad.any()):
             return measure_law(leverage, *facts)
         # As in a regression, the axes that a cell helped to fit take a share of its noise.
-        taken = self._leverage_in(self._is_broad / (self._gains * self.n_fitted)) * self.weights
-        rest = 1 - np.minimum(taken, 0.95 / np.sqrt(self.redundancy))
+        rest = 1 - np.minimum(self._taken(), 0.95 / np.sqrt(self.redundancy))
         rest **= 0.5 + 0.5 * np.minimum(self.is_floor.sum(axis=1, keepdims=True) / n_chosen, 1)
         law, cells = measure_law(leverage / rest, *facts), np.arange(rest.shape[1])
         beside = cells + np.array([[-2], [2]]) * self.step[:, None, None]
@@ -191,6 +223,10 @@ class Background:
         is_peaked |= self._gains > _PEAK**2
         is_peaked &= 2 * np.vecdot(power, is_own) > power.sum(axis=2)
         return np.where(is_broad & is_rough, np.where(is_peaked, PEAKED, CLUTTER), kinds)
+
+    def _taken(self) -> Array:
+        """Return how many of the broad axes each cell has to itself."""
+        return self._leverage_in(self._is_broad / (self._gains * self.n_fitted)) * self.weights
 
     def _leverage_in(self, factors: Array) -> Array:
         """Return the sum of each cell's powers along the axes, times a factor for each axis."""

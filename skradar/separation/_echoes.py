@@ -31,6 +31,8 @@ def fit_echoes(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | Non
     if (is_spiky := dwells.is_spiky() & ~has_sources).any():
         dwells.discount_spikes(is_spiky)
         kinds = dwells.kinds()
+    if dwells.discount_targets(~has_sources & ~is_spiky, kinds, plan.ghost_rate):
+        kinds = dwells.kinds()
     basis = np.eye(dwells.rank, dtype=whitening.matrix.dtype)[None, ::-1].repeat(len(batch), 0)
     if has_sources.any():
         sources = _unit(

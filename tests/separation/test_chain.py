@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from skradar import MPSA, NPSA, PKA, PPSA, PSA, CFARDetector
 from skradar.datasets import get_backgrounds, make_background, make_dwells, split_dwells
-from skradar.metrics import make_pd_scorer
+from skradar.metrics import make_pd_scorer, output_scnr_db
 
 PFA = 1e-3
 BACKGROUNDS = get_backgrounds()
@@ -264,3 +264,13 @@ def test_the_mover_in_the_mmwave_frame(data_dir):
     signatures = ppsa.mixing_[np.arange(len(stack)), :, strongest]
     bins = 128 * np.angle(np.vecdot(signatures[:, :-1], signatures[:, 1:])) / (2 * np.pi)
     assert abs(np.median(bins) + 8) < 1
+
+
+@pytest.mark.parametrize("changes", [{}, {"gamma_db": -20}])
+def test_a_strong_target_is_not_whitened_away_with_the_clutter(changes):
+    X, y = make_dwells(8, scene="airborne", random_state=0, **changes)
+    guarded, free = (
+        np.median(output_scnr_db(y, PPSA(ghost_rate=rate).fit_transform(X)))
+        for rate in (1e-7, None)
+    )
+    assert guarded > free - 2

@@ -111,11 +111,12 @@ def test_a_small_dwell_of_magnitudes_is_refused(shape):
 
 
 @pytest.mark.parametrize("shape", [(2000, 8), (500, 12), (4, 500, 8)])
-def test_a_sparse_positive_mixture_is_not_taken_for_powers(rng, shape):
+def test_a_sparse_positive_mixture_is_separated(rng, shape):
     for _ in range(10):
         sources, size = rng.gamma(0.3, size=shape), shape[-1]
         outputs = PPSA().fit_transform(sources @ (np.eye(size) + 0.3 * rng.random((size, size))))
-        assert outputs.shape == shape
+        first = (0,) * (len(shape) - 2)
+        assert matched_correlation(sources[first], outputs[first]).min() > 0.9
 
 
 @pytest.mark.parametrize("seed", range(5))

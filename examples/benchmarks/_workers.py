@@ -159,6 +159,7 @@ LARGE = [
     applied(sr.SubspaceClutterFilter(), "dwells", 2000),
     applied(sr.SMI(), "dwells", 1300),
     applied(sr.ADPCA(), "dwells", 1300),
+    applied(sr.CFARDetector(), "dwells", 5000),
     applied(sr.MahalanobisDetector(), "dwells", 1300),
     applied(sr.AdaptiveMatchedDetector(), "dwells", 800),
     applied(sr.MatrixCFARDetector(), "dwells", 800),

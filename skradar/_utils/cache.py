@@ -4,7 +4,8 @@ import pickle
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
 from hashlib import sha256
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 # The default limit: room for the features, their logarithms, and each fold's later outputs.
 LEAST_BYTES = 2**30
 LARGEST_RESULTS = 8
+# The parts in which a worker computes the rows that it misses.
+TURNS = 8
 
 
 class Digest(pickle.Pickler):
@@ -96,6 +99,7 @@ class WorkCache:
         self.max_bytes = max_bytes if max_bytes is None else check_integer("max_bytes", max_bytes)
         self._name, self._lock = uuid4().hex, threading.Lock()
         self._names: dict[int, list[Hashable]] = {}
+        self._claimed: set[Hashable] = set()
         self.clear()
 
     def clear(self) -> None:
@@ -198,21 +202,39 @@ class WorkCache:
 
     def _join(self, function: Callable[[Any], Any], X: Any, keys: list[Any], found: Any) -> Any:
         missing = [number for number, row in enumerate(keys) if row not in found]
-        if missing:
-            try:
-                output = function(_safe_indexing(X, missing) if found else X)
-            except ValueError:
-                if found:  # An error must count the rows as the caller does.
-                    return function(X)
-                raise
-            if not isinstance(output, np.ndarray):
+        # The folds of a search start together and want the same rows, so workers take turns.
+        is_worker = threading.current_thread() is not threading.main_thread()
+        n_at_once = -(-len(missing) // TURNS) if is_worker else len(missing)
+        while missing:
+            with self._claim(keys, missing, n_at_once) as own:
+                is_whole = len(own) == len(keys)
+                try:
+                    output = function(X if is_whole else _safe_indexing(X, own))
+                except ValueError:
+                    if is_whole:
+                        raise
+                    return function(X)  # An error must count the rows as the caller does.
+                if not isinstance(output, np.ndarray):
+                    return output if is_whole else function(X)
+                new = {keys[number]: row.copy() for number, row in zip(own, output, strict=True)}
+                self._keep(new, output[0].nbytes, len(X))
+            if is_whole:
                 return output
-            new = {keys[number]: row.copy() for number, row in zip(missing, output, strict=True)}
-            self._keep(new, output[0].nbytes, len(X))
-            if not found:
-                return output
-            found |= new
+            found |= new | self._find([keys[number] for number in missing])
+            missing = [number for number in missing if keys[number] not in found]
         return np.array([found[row] for row in keys])
+
+    @contextmanager
+    def _claim(self, keys: list[Any], missing: list[int], count: int) -> Iterator[list[int]]:
+        """Choose rows that no other thread is at, or if there are none, those that one is."""
+        with self._lock:
+            own = ([n for n in missing if keys[n] not in self._claimed] or missing)[:count]
+            self._claimed.update(keys[number] for number in own)
+        try:
+            yield own
+        finally:
+            with self._lock:
+                self._claimed.difference_update(keys[number] for number in own)
 
     def _find(self, keys: list[Any]) -> dict[Any, Any]:
         with self._lock:

@@ -13,7 +13,7 @@ from skradar._utils.validation import Array
 
 _MAX_SMALL_VALUES = 24**2
 _MAX_SERIAL_SOLVE = 96**2  # OpenBLAS solves up to about this size on one thread.
-MIN_GRAM_ROWS, _MAX_GRAM_SPREAD = 12, 1e10
+MIN_GRAM_ROWS, _PLAIN_GRAM_SPREAD, _MAX_GRAM_SPREAD = 12, 1e10, 1e14
 
 
 def _is_small(matrices: Array, most: int = _MAX_SMALL_VALUES) -> bool:
@@ -55,7 +55,10 @@ def rough_polar_factor(matrices: Array) -> Array:
         rows = matrices[0]
         (values,), (vectors,) = eigh(rows.dot(rows.conj().T)[None])
         if values[0] > values[-1] / _MAX_GRAM_SPREAD:
-            return (vectors / np.sqrt(values)).dot(vectors.conj().T.dot(rows))[None]
+            rows = (vectors / np.sqrt(values)).dot(vectors.conj().T.dot(rows))
+            if values[0] < values[-1] / _PLAIN_GRAM_SPREAD:  # Newton and Schulz double the digits.
+                rows = 1.5 * rows - 0.5 * rows.dot(rows.conj().T).dot(rows)
+            return rows[None]
     return polar_factor(matrices)
 
 

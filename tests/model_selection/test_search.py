@@ -1,6 +1,7 @@
 import pickle
 import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -409,3 +410,17 @@ def test_several_metrics_need_a_refit_metric(table):
     search = PipelineSearchCV(make_pipeline(LogisticRegression()), {}, scoring=["accuracy", "f1"])
     with pytest.raises(ValueError, match="refit must be set"):
         search.fit(*table)
+
+
+def test_threads_that_want_the_same_rows_take_turns():
+    X, cache, seen = np.arange(80.0)[:, None], WorkCache(), []
+
+    def double(rows):
+        seen.extend(rows[:, 0])
+        if len(seen) == 10:  # The second thread runs while the first is at its first rows.
+            assert_array_equal(pool.submit(cache.rows, "double", double, X).result(), 2 * X)
+        return 2 * rows
+
+    with ThreadPoolExecutor(2) as pool:
+        assert_array_equal(pool.submit(cache.rows, "double", double, X).result(), 2 * X)
+    assert seen == [*range(80), *range(10)]

@@ -49,11 +49,12 @@ class Scorer(NamedTuple):
 
     model: Any
     target: Any
+    takes_dwells: bool  # To find that out again for each block would take a twentieth of its time.
 
     def scores(self, stack: Array) -> Array:
         """Return scores (n_dwells, n_cells), larger for a target, and NaN in blanked cells."""
         model, X = self.model, stack
-        if not _takes_dwells(model):
+        if not self.takes_dwells:
             model = model.estimator if isinstance(model, FrozenEstimator) else model
             if n_steps := _count_dwell_steps(model):
                 X, model = model[:n_steps].transform(X), model[n_steps:]
@@ -96,7 +97,7 @@ def fit_scorer(
             "The estimator is a clutter map, which judges each cell against its own past: use it "
             "alone, or give AdaptiveThreshold one that scores each dwell by itself."
         )
-    return Scorer(model, fitted_target(model))
+    return Scorer(model, fitted_target(model), _takes_dwells(model))
 
 
 def _cleared(stack: Array, keep: Array) -> Array:

@@ -54,6 +54,8 @@ def staying_cells(scores: Array) -> Array:
         return np.zeros(len(counts), dtype=bool)
     others = (counts[is_quiet].sum() - counts * is_quiet) / np.maximum(is_quiet.sum() - is_quiet, 1)
     others = np.maximum(others, np.sort(counts[is_live])[(is_live.sum() - 1) // 2])
+    if not (counts >= MIN_STEADY_HITS + 2 * others).any():  # Both tests below ask at least this.
+        return np.zeros(len(counts), dtype=bool)
     usual = np.maximum(others, ndimage.median_filter(counts, PATCH_CELLS, mode="constant"))
     in_runs = frames_of(hits.T, RUN_DWELLS, 1).min(axis=2).sum(axis=1)
     is_steady = centred_ranks(scores).sum(axis=0) > STEADY_RANK * max(len(hits), 2 * RUN_DWELLS)

@@ -44,7 +44,7 @@ def polar_factor(matrices: Array) -> Array:
     if _is_small(matrices):
         left, _, right, has_failed = dgesdd(matrices[0], full_matrices=0)
         if not has_failed:
-            return np.dot(left, right)[None]
+            return left.dot(right)[None]
     left, _, right = np.linalg.svd(matrices, full_matrices=False)
     return left @ right
 

@@ -59,7 +59,7 @@ def sum_of_products(first: Array, second: Array) -> Array:
     if is_thin and first.strides[2] == second.strides[2] == first.itemsize:
         return np.vecdot(first[:, :, None], second)
     # matmul keeps Python's lock while it works if its result is small, and dot does not.
-    return np.dot(first[0], second[0].T)[None]
+    return first[0].dot(second[0].T)[None]
 
 
 def fold_blocks(

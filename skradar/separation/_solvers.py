@@ -145,12 +145,11 @@ def find_anchors(
     n_dwells, count, _ = anchors.shape
     least = 2 * method.tol if method.name == "anchored" else method.tol**2
     n_iter, most_kept, last_gain = np.zeros((3, n_dwells), int)
-    running, n_running = n_iter == 0, n_dwells
+    running = n_iter[:, None, None] == 0
     is_rough = bool(settled_turn) and count >= MIN_GRAM_ROWS
     polar = rough_polar_factor if is_rough else polar_factor
     points, images = anchors, field(anchors)
     for step in range(1, method.max_iter + 1):
-        n_iter[running] = step
         values = inner(anchors, images)
         # The undamped step is Newton's on independent sources, but may cycle on others.
         damping = 1e-12 if step <= max(_UNDAMPED_STEPS, count // 3) else 0.5 * values**2 + 1e-12
@@ -161,8 +160,7 @@ def find_anchors(
             turned = _turn_in_pairs(anchors, pulls, values**2 + damping, is_aligned, polar)
         else:
             turned = polar(pulls)
-        is_whole = n_running == n_dwells
-        anchors = turned if is_whole else np.where(running[:, None, None], turned, anchors)
+        anchors = turned if n_dwells == 1 else np.where(running, turned, anchors)
         change = anchors - points
         turns = inner(change, change)
         moving = turns > (settled_turn**2 if settled_turn else least)
@@ -176,16 +174,18 @@ def find_anchors(
             last_gain[n_kept > most_kept] = step
             most_kept = np.maximum(most_kept, n_kept)
             moving &= kept | (step < last_gain + _ANCHOR_PATIENCE)[:, None, None]
-        if not is_whole:
-            moving &= running[:, None, None]
-        running = np.logical_or.reduce(moving, axis=(1, 2))
-        if not (n_running := np.count_nonzero(running)):
+        if n_dwells > 1:
+            n_iter[running[:, 0, 0]] = step
+            moving &= running
+            running = moving.any(axis=(1, 2), keepdims=True)
+        if not np.count_nonzero(moving):
             break
-        if count < _WIDE:
-            moving = running[:, None, None]
-        points = anchors if moving.size == 1 else np.where(moving, anchors, points)
-        images = _refresh(field, points, images, moving)
-    return Anchors(_normalise(anchors) if is_rough else anchors, points, images, n_iter, ~running)
+        wanted = running if count < _WIDE else moving
+        points = anchors if wanted.size == 1 else np.where(wanted, anchors, points)
+        images = _refresh(field, points, images, wanted)
+    n_iter[running[:, 0, 0]] = step
+    converged = ~np.logical_or.reduce(moving, axis=(1, 2))
+    return Anchors(_normalise(anchors) if is_rough else anchors, points, images, n_iter, converged)
 
 
 def _are_aligned(values: Array, images: Array) -> Array:
@@ -206,7 +206,7 @@ def _turn_in_pairs(
     if count < rank or n_tangled == is_aligned.size:
         return polar(pulls)
     overlaps = pulls @ anchors.conj().mT
-    weights = 4 * weights
+    weights = 4.0 * weights
     half = (overlaps.conj().mT - overlaps) / (weights + weights.mT)
     if n_tangled > 1:
         half *= is_aligned | is_aligned.mT

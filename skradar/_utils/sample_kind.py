@@ -91,6 +91,8 @@ def lost_phase(X: Array) -> str | None:
         return {"db": "db", "power": "magnitude"}.get(guess_scale(X))
     sample = as_real(sample_of(X, 2**13)).astype(float)
     half = sample.shape[2] // 2
+    if not np.isfinite(sample).all():
+        return None
     first, second = sample[..., :half], sample[..., half : 2 * half]
     heights, changes = (first + second) / 2, np.abs(first - second)
     # Blanked and clipped samples say nothing.

@@ -17,7 +17,6 @@ from skradar._utils.leave_out import MAX_GUARD, Forms, count_training, leave_out
 from skradar._utils.level import median_of
 from skradar._utils.movers import find_movers
 from skradar._utils.parallel import TASK_VALUES, block_slices, rows_per_block
-from skradar._utils.sample_kind import check_amplitudes
 from skradar._utils.steering import Bank
 from skradar._utils.training import Training, train
 from skradar._utils.validation import Array, check_integer, check_option, check_real
@@ -218,5 +217,4 @@ def checked_options(step: Any, X: Array, n_weights: int) -> dict[str, Any]:
         raise ValueError(
             f"{n_training} training cells cannot fix {n_weights} weights: set loading above 0."
         )
-    check_amplitudes(X, type(step).__name__)
     return {"loading": loading, "n_guard": n_guard, "protect_targets": step.protect_targets}

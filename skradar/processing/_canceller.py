@@ -99,6 +99,7 @@ class PulseCanceller(ClassNamePrefixFeaturesOutMixin, DwellStep):
     """
 
     _row_wise = True
+    _accepted_scale = "magnitude"
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ class DwellStep(TablesForEchoes, StatelessTransformer):
             Echoes or a stack.
         y : array-like, optional
             Labels, of which only their presence counts. Without them a step refuses powers and
-            decibels, and a coherent one magnitudes too.
+            decibels, and all but a canceller or integrator magnitudes too.
 
         Returns
         -------

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import get_window
 
 from skradar import (
+    SMI,
     DopplerFilterBank,
     NoncoherentIntegrator,
     PulseCanceller,
@@ -190,7 +191,7 @@ def test_real_samples_stored_as_complex_get_the_real_bank_unless_a_fit_says_othe
         DopplerFilterBank(),
         PulseCompressor([1, 1]),
         SubspaceClutterFilter(),
-        PulseCanceller(),
+        SMI(),
         RangeFFT(),
     ],
     ids=repr,
@@ -206,9 +207,10 @@ def test_a_coherent_filter_takes_detected_samples_only_with_labels(step):
 @pytest.mark.parametrize(
     "options", [{}, {"texture": "k"}, {"clutter_db": 25, "clutter_width": 0.03}]
 )
-def test_the_integrator_takes_magnitudes_but_no_powers_or_decibels(options):
-    X, step = make_background(random_state=0, **options)[0], NoncoherentIntegrator()
-    assert_allclose(step.fit_transform(np.abs(X)), step.fit_transform(X))
+@pytest.mark.parametrize("step", [NoncoherentIntegrator(), PulseCanceller()], ids=repr)
+def test_a_noncoherent_step_takes_magnitudes_but_no_powers_or_decibels(step, options):
+    X, _ = make_background(random_state=0, **options)
+    assert_allclose(step.fit_transform(np.abs(X)), step.transform(np.abs(X)))
     for detected, name in [(np.abs(X) ** 2, "powers"), (20 * np.log10(np.abs(X)), "decibels")]:
         with pytest.raises(ValueError, match=f"looks like {name}"):
             step.fit(detected)

@@ -3,10 +3,11 @@
 import argparse
 
 import numpy as np
+from scipy.io import loadmat
 from sklearn.pipeline import make_pipeline
 
 import skradar as sr
-from skradar.datasets import make_background
+from skradar.datasets import make_background, split_dwells
 
 STEPS = {
     "CFAR": [],
@@ -51,8 +52,9 @@ MARGINS_DB = (-4, -1, 2, 5, 15)
 SIZES = {"tiny": (2, 1, 2, 1), "default": (100, 3, 200, None)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", choices=SIZES, default="default")
-TABLES = ("families", "filters", "targets", "dwell")
+TABLES = ("families", "filters", "targets", "dwell", "converter")
 parser.add_argument("--sea", help="a .npy file of I/Q, whose last row gives one more texture")
+parser.add_argument("--noise", help="a .mat file whose sig is (n_pulses, n_cells) of real noise")
 parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
 args = parser.parse_args()
 n_fitted, n_fits, n_counted, n_rows = SIZES[args.size]
@@ -68,14 +70,19 @@ def outputs(step, n_dwells, seed, **options):
     return make_pipeline(*STEPS[step], "passthrough").fit(X[:n_fitted]).transform(X), y
 
 
-def rates(step, options, seed):
+def rates_of_fits(X, starts, size):
     """Return the mean and the range over several fits of the rate over the nominal one."""
-    X, _ = outputs(step, n_fits * n_fitted + n_counted, seed, **options)
     found = []
-    for start in range(0, n_fits * n_fitted, n_fitted):
-        fitted = np.s_[start : start + n_fitted]
+    for start in starts:
+        fitted = np.s_[start : start + size]
         found.append(sr.CFARDetector().fit(X[fitted]).predict(np.delete(X, fitted, 0)).mean() * 1e3)
     return f"{np.mean(found):.2f} ({min(found):.1f} to {max(found):.1f})"
+
+
+def rates(step, options, seed):
+    """Return `rates_of_fits` for what a step makes of a simulated background."""
+    X, _ = outputs(step, n_fits * n_fitted + n_counted, seed, **options)
+    return rates_of_fits(X, range(0, n_fits * n_fitted, n_fitted), n_fitted)
 
 
 def row(*cells, is_header=False):
@@ -124,3 +131,17 @@ if "dwell" in args.tables:
         low, high = np.transpose([detector.pfa_interval_ for detector in detectors])
         cells = (f"{1e3 * summary(found):.1f}" for summary in (np.median, np.mean, np.max))
         row(name, *cells, f"{np.mean((low <= found) & (found <= high)):.0%}")
+
+if "converter" in args.tables and args.noise:
+    echoes = loadmat(args.noise)["sig"].T
+    row("Step", "Pulses", "1 dwell", "100 dwells", "400 dwells", "Half", is_header=True)
+    for step in ("CFAR", "Bank", "Canceller"):
+        for n_pulses in (8, 16):
+            X = make_pipeline(*STEPS[step], "passthrough").fit_transform(
+                split_dwells(echoes, n_pulses)
+            )
+            cells = []
+            for size in (1, 100, 400, len(X) // 2):
+                starts = np.linspace(0, len(X) - size, min(len(X) // size, 8)).astype(int)
+                cells.append(rates_of_fits(X, starts, size))
+            row(step, n_pulses, *cells)

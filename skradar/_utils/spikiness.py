@@ -26,7 +26,8 @@ LAW_TOLERANCE = 1.3
 TRUST, _TARGET_SHARE = 0.85, 0.007
 # The posterior's quantile that is the threshold. Too low costs more alarms than too high saves.
 _CAUTION = 0.6
-# Targets hide the end of a tail, so among them this share of the rate is aimed at.
+# Targets hide the end of a tail, so among them this share of the rate is aimed at. It is less in a
+# wide texture, whose own bump may pass for more targets.
 _AMONG_TARGETS = 0.8
 # The usual error in a law's width.
 _STRETCH = 0.05
@@ -144,7 +145,8 @@ def fit_spiky_tail(
     # The rate that a fitted tail gives errs by a factor, so its mean is over its median.
     n_alarms = pfa * n_free
     aim = pfa * (1 - wide * (0.14 + 0.5 / (1 + n_alarms) ** 2))
-    rates = np.minimum([aim, min(aim, _AMONG_TARGETS * pfa), LAW_TOLERANCE * pfa, 0.1], 0.99)
+    wary = min(aim, pfa * (_AMONG_TARGETS - 0.25 * wide**2))
+    rates = np.minimum([aim, wary, LAW_TOLERANCE * pfa, 0.1], 0.99)
     level, cautious, lenient, tops = laws.levels(rates).T
 
     # Errors in a level widen the scores, but mostly downwards, so such laws share in the trust.

@@ -104,15 +104,20 @@ def _find_tail(
 
     ``is_even`` says that the samples leave no room for a texture of the bulk.
     """
-    alarms = sharpness[scores > 0]
-    # Rare spikes raise several channels, so few of them are even a little sharper than noise.
-    if is_even and len(alarms) >= 2 * _SEVERAL and np.mean(alarms > 1.3) > 0.55:
-        return None
-    found = fit(scores)
-    if found.source == "analytic" and np.count_nonzero(alarms >= TONE) >= _SEVERAL:
+
+    def fit_cells(cells: Array, share: float) -> Calibration | None:
+        alarms = sharpness[cells & (scores > 0)]
+        # Rare spikes raise several channels, so few of them are even a little sharper than noise.
+        if is_even and len(alarms) >= 2 * _SEVERAL and np.mean(alarms > 1.3) > share:
+            return None
+        return fit(scores[cells])
+
+    found = fit_cells(np.ones(len(scores), bool), 0.55)
+    n_tones = np.count_nonzero(sharpness[scores > 0] >= TONE)
+    if n_tones >= _SEVERAL and (not found or found.source == "analytic"):
         # Among tones, a few spikes pass for more targets.
-        rest = fit(scores[sharpness < TONE])
-        return rest if rest.source == "tail" else found
+        rest = fit_cells(sharpness < TONE, 0.33)
+        return rest if rest and rest.source == "tail" else found
     return found
 
 

@@ -8,8 +8,16 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from skradar._utils.arrays import as_double, energy_of, power_of, sample_rows, without_offset
+from skradar._utils.arrays import (
+    as_double,
+    energy_of,
+    in_precision_of,
+    power_of,
+    sample_rows,
+    without_offset,
+)
 from skradar._utils.channels import split_channels
 from skradar._utils.labels import Labels
 from skradar._utils.validation import Array
@@ -20,6 +28,30 @@ NEARBY_BINS = (-2, -1, 1, 2)
 STILL_RATIO = 16.0
 STILL_SHARE = 0.25
 CHANCE = 1e-4
+# So many exact zeros in a row are lost pulses, and no samples of a coarse converter.
+DROPOUT_PULSES = 9
+
+
+def _dropouts_filled(series: Array, offset: Any = None) -> Array:
+    """Put the offset, or the mean of the rest, in runs of zeros: in raw counts each is a step."""
+    if series.shape[-1] <= DROPOUT_PULSES or series[..., ::DROPOUT_PULSES].all():
+        return series
+    in_run = minimum_filter1d(series == 0, DROPOUT_PULSES, mode="constant")
+    if not in_run.any():
+        return series
+    is_lost = maximum_filter1d(in_run, DROPOUT_PULSES)
+    # One level among zeros is a drawn pulse, since a receiver has noise.
+    level = np.take_along_axis(series, is_lost.argmin(axis=-1, keepdims=True), axis=-1)
+    is_lost &= np.any((series != level) & ~is_lost, axis=-1, keepdims=True)
+    if offset is None:
+        n_live = np.maximum(np.sum(~is_lost, axis=-1, keepdims=True), 1)
+        offset = as_double(series).sum(axis=-1, keepdims=True) / n_live
+    return np.where(is_lost, in_precision_of(offset, series), series)
+
+
+def less_own_mean(series: Array) -> Array:
+    """Take the mean off the last axis. Pulses that were lost, and filled with zeros, stay zero."""
+    return without_offset(_dropouts_filled(series))
 
 
 class _Means(NamedTuple):
@@ -49,7 +81,7 @@ def _survey(series: Array, in_class: Array, n_channels: int, unit: float, budget
     """Describe a sample of a class's rows, less the blank ones."""
     n_pulses = series.shape[1] // n_channels
     rows = sample_rows(in_class, n_pulses, max(budget, SAMPLE_ROWS * n_pulses))
-    channels = split_channels(as_double(series[rows]) / unit, n_channels)
+    channels = _dropouts_filled(split_channels(as_double(series[rows]) / unit, n_channels))
     centred = without_offset(channels)
     powers = energy_of(centred) / n_pulses
     tones = np.exp(2j * np.pi * np.outer(np.arange(n_pulses) / n_pulses, NEARBY_BINS)) / n_pulses
@@ -103,8 +135,9 @@ def centred_channels(series: Array, n_channels: int, offset: Any) -> Array:
     """Return (n_rows, n_channels, n_pulses) less the offset, or each row's own mean for None."""
     channels = split_channels(series, n_channels)
     if offset is None:
-        return without_offset(np.ascontiguousarray(channels))
+        return less_own_mean(np.ascontiguousarray(channels))
     if not np.any(offset):
         return channels
     is_live = np.any(channels != channels[..., :1], axis=2, keepdims=True)
-    return (channels - np.reshape(offset, (-1, 1))) * is_live
+    offset = np.reshape(offset, (-1, 1))
+    return (_dropouts_filled(channels, offset) - offset) * is_live

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skradar._utils.arrays import as_double, energy_of, spread_evenly, to_unit_power, without_offset
+from skradar._utils.arrays import as_double, energy_of, spread_evenly, to_unit_power
 from skradar._utils.labels import read_labels
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.parallel import (
@@ -20,6 +20,7 @@ from skradar._utils.parallel import (
     rows_per_block,
     run_tasks,
 )
+from skradar._utils.row_means import less_own_mean
 from skradar._utils.validation import Array, check_integer, check_option, validate_input
 from skradar.processing._sea_features_math import (
     doppler_measures,
@@ -58,7 +59,7 @@ class _Recipe(NamedTuple):
 
     def prepare(self, rows: Array) -> tuple[Array, Array]:
         """Return rows of unit power, and the powers that they had."""
-        rows = without_offset(rows) if self.remove_offset else rows
+        rows = less_own_mean(rows) if self.remove_offset else rows
         return to_unit_power(rows), energy_of(as_double(rows)) / rows.shape[1]
 
     def tri(self, unit: Array, power: Array) -> Array:

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.fft import fft
 from sklearn.utils import Tags
 
-from skradar._utils.arrays import frames_of, power_of, sine_taper, to_unit_peak, without_offset
+from skradar._utils.arrays import frames_of, power_of, sine_taper, to_unit_peak
 from skradar._utils.output import ArrayOutputMixin
 from skradar._utils.parallel import TASK_VALUES, map_rows, rows_per_block
+from skradar._utils.row_means import less_own_mean
 from skradar._utils.steps import StatelessTransformer
 from skradar._utils.validation import (
     Array,
@@ -43,7 +44,7 @@ def spectrogram_images(
     first_bin = -(height // 2) * bins_per_pixel - (bins_per_pixel - 1) / 2
     taper = taper / np.linalg.norm(taper) * np.exp(-2j * np.pi * first_bin * pulses / n_bins)
 
-    unit, peak = to_unit_peak(without_offset(series) if remove_offset else series)
+    unit, peak = to_unit_peak(less_own_mean(series) if remove_offset else series)
     frames = frames_of(unit, window_length, 1)[:, starts]
     frames *= taper.astype(np.complex64)
     power: Any = power_of(fft(frames, n_bins))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skradar._utils.arrays import as_double, power_of, to_unit_power, without_offset
+from skradar._utils.arrays import as_double, power_of, to_unit_power
 from skradar._utils.channels import join_channels, real_if_so, split_channels
 from skradar._utils.parallel import block_slices, rows_per_block
+from skradar._utils.row_means import less_own_mean
 from skradar._utils.validation import (
     Array,
     Seed,
@@ -50,7 +51,7 @@ def _background_power(channels: Array) -> float:
     if channels.shape[2] == 1:
         channels = channels.T
     n_pulses = channels.shape[2]
-    power = np.mean(power_of(without_offset(as_double(channels))))
+    power = np.mean(power_of(less_own_mean(as_double(channels))))
     return float(power * n_pulses / max(n_pulses - 1, 1))
 
 

@@ -35,7 +35,9 @@ class FalseAlarmControl(MetaEstimatorMixin, BaseDetector):
 
     A model scores its own training data too well, so the threshold comes from out-of-fold scores
     of the negatives. The estimator is then fitted on all the data. Leading pipeline steps that
-    learn nothing and treat each sample by itself run once, not once per fold.
+    learn nothing and treat each sample by itself run once, not once per fold. If the model
+    overfits, that last fit can move the rate by a quarter either way; more folds lessen this, and
+    a frozen estimator with fresh negatives is free of it.
 
     With fewer than ``1 / pfa`` negatives, their tail is fitted, with an `ExtrapolationWarning`.
     With fewer than a tenth of that, the fit is refused. Tied scores lower the Pfa, never raise it.

@@ -55,6 +55,21 @@ def test_raw_counts_with_a_drifting_offset_give_the_result_of_centred_ones(estim
     assert_close(output(clone(estimator).fit(raw, y), raw[::-1])[::-1], expected)
 
 
+@each(DETECTORS + STEPS)
+def test_lost_pulses_filled_with_zeros_are_no_step_in_raw_counts(estimator):
+    X, y = make_sea_clutter(30, 128, shape=None, random_state=0), np.arange(30) < 4
+    is_live = np.abs(np.arange(128) - 4 * np.arange(30)[:, None]) > 10
+    model = clone(estimator).fit(X, y)
+    centred = (X - np.mean(X, axis=1, where=is_live, keepdims=True)) * is_live
+    assert_close(output(model, (X + 137 + 137j) * is_live), output(model, centred))
+
+
+def test_the_zeros_of_a_coarse_converter_are_samples():
+    X = np.round(make_sea_clutter(30, 128, shape=None, random_state=0) + 0.7)
+    powers = sr.EnergyDetector(0.1).fit(X).score_samples(X)
+    np.testing.assert_allclose(powers, 10 * np.log10(X.var(axis=1)), atol=1e-9)
+
+
 @each(DETECTORS[1:])
 def test_rows_that_span_60_db_score_as_level_ones(estimator):
     X = make_sea_clutter(30, 128, clutter="correlated", random_state=0) + 5

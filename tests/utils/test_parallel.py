@@ -96,9 +96,9 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("limit", [100, 2**25], ids=["large", "small"])
 @pytest.mark.parametrize("mode", ["r", "c"])
 @pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("limit", [2**25, 100], ids=["small", "large"])
 def test_a_process_sees_a_mapped_file_as_the_caller_does(tmp_path, monkeypatch, view, mode, limit):
     monkeypatch.setattr(parallel, "_PIPED_BYTES", limit)
     np.save(tmp_path / "X.npy", np.arange(600.0).reshape(20, 30))

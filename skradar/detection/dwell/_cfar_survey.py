@@ -98,17 +98,18 @@ def _shapes(texture: Array, looks: float) -> Array:
 
 
 def _find_tail(
-    scores: Array, sharpness: Array, is_even: bool, fit: partial[Calibration]
+    scores: Array, sharpness: Array, room: float, fit: partial[Calibration]
 ) -> Calibration | None:
     """Fit peaks that the formula does not explain, unless they are shown to be targets.
 
-    ``is_even`` says that the samples leave no room for a texture of the bulk.
+    ``room`` is the most by which the samples may be in excess: the more, the likelier a texture.
     """
 
     def fit_cells(cells: Array, share: float) -> Calibration | None:
         alarms = sharpness[cells & (scores > 0)]
         # Rare spikes raise several channels, so few of them are even a little sharper than noise.
-        if is_even and len(alarms) >= 2 * _SEVERAL and np.mean(alarms > 1.3) > share:
+        share += 6 * max(room - 0.06, 0)
+        if len(alarms) >= 2 * _SEVERAL and np.mean(alarms > 1.3) > share:
             return None
         return fit(scores[cells])
 
@@ -227,8 +228,8 @@ def survey(
             fit = partial(
                 calibrate_blind, has_targets=has_targets, trust=trust, **asked_of(everything)
             )
-            is_even = not sign and excess + doubt < 0.065
-            found = _find_tail(scores, sharpness[is_live & ~is_out], is_even, fit) or found
+            room = 1.0 if sign else excess + doubt
+            found = _find_tail(scores, sharpness[is_live & ~is_out], room, fit) or found
         if found.source == "analytic":
             low, high = found.pfa_interval
             return with_formula(low * plan.pfa ** (slight - 1), high, slight)

@@ -76,6 +76,12 @@ def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
 def _groups(powers: Array, texture: Array, error: float) -> list[Array]:
     """Return masks of channels that are about equally spiky, from the spikiest to the clear."""
     is_textured = texture > 0.02 + 3.5 * error
+    if not is_textured.any():
+        # Rare spikes leave the bulk alone, but may crowd the tails of a few channels.
+        counts = np.count_nonzero(powers > 2, axis=1)
+        usual = np.quantile(counts, 0.3) + 1
+        texture, error = counts / usual - 1, 1.5 / np.sqrt(usual)
+        is_textured = (texture > 0.2 + 2 * error) & (texture.max() > 2)
     if not is_textured.any() or np.ptp(texture) < 5.5 * error:
         return [np.ones(len(texture), bool)]
     # The share of a channel's power that is clutter shows in its bulk. On the clutter's skirts it

@@ -9,6 +9,8 @@ from skradar._utils.validation import Array, as_numeric
 
 # Fewer channels cannot tell a tone from a spike.
 _TONE_CHANNELS = 6
+# A longer code has lower sidelobes.
+_CODE_CELLS = 16
 # A cell that is so many times as sharp as usual holds a tone.
 TONE = 2
 
@@ -84,9 +86,12 @@ def tone_sharpness(stack: Array, peaks: Array) -> tuple[Array, bool]:
     if len(live) < 100 or stack.shape[2] < _TONE_CHANNELS:
         return sharpness, False
     heights = peaks.ravel()[live]
-    least, moderate = np.quantile(heights, [0.9, 0.97])
+    least, moderate, top = np.quantile(heights, [0.9, 0.97, 0.995])
     strong, is_moderate = live[heights >= least], heights[heights >= least] <= moderate
-    cells = np.append(strong, live[spread_evenly(len(live), 4096)])
+    # The sidelobes of a coded pulse share its Doppler, and would pass for the clutter's band.
+    nearby = maximum_filter1d(peaks, 2 * _CODE_CELLS + 1).ravel()[live]
+    apart = live[(nearby <= top) | (nearby == heights)]
+    cells = np.append(strong, apart[spread_evenly(len(apart), 4096)])
     values = as_numeric(stack.reshape(peaks.size, -1)[cells])
     values = values / np.abs(values).mean()
     spectra = fft.fft(values, 2 * values.shape[1])

@@ -86,3 +86,20 @@ def test_a_dead_pulse_and_blanked_cells_do_not_upset_the_search_for_tones():
     X = dwells(None, 200, 4, texture="k", blanked=40, **NARROW)
     X[..., 3] = 0
     assert 0.4e-3 < CFARDetector().fit(X[:100]).predict(X[100:])[:, 40:].mean() < 1.7e-3
+
+
+@pytest.mark.parametrize(("n_dwells", "seed"), [(1, 0), (1, 1), (1, 2), (4, 3), (30, 4)])
+def test_a_codes_sidelobes_near_the_threshold_are_no_texture(n_dwells, seed):
+    barker = [1, 1, 1, 1, 1, -1, -1, 1, 1, -1, 1, -1, 1]
+    X = dwells(None, n_dwells, seed, n_cells=400)
+    for dwell, cell in zip(X, np.random.default_rng(seed).integers(30, 300, n_dwells), strict=True):
+        dwell[cell : cell + 13] += np.outer(barker, 18 * np.exp(1.3j * np.arange(16)))
+    detector = CFARDetector(pfa=1e-6).fit(sr.PulseCompressor(barker).fit_transform(X))
+    assert detector.channel_gains_db_.max() < 3
+
+
+@pytest.mark.parametrize("first", [200, 400])
+def test_rare_spikes_of_one_doppler_are_no_targets(first):
+    X = dwells("hann", 1100, 100, texture="pareto", texture_shape=2, **NARROW | {"clutter_db": -10})
+    detector = CFARDetector().fit(X[first : first + 100])
+    assert 0.5e-3 < detector.predict(X[800:]).mean() < 1.6e-3

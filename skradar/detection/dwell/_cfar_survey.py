@@ -77,11 +77,12 @@ def _groups(powers: Array, texture: Array, error: float) -> list[Array]:
     """Return masks of channels that are about equally spiky, from the spikiest to the clear."""
     is_textured = texture > 0.02 + 3.5 * error
     if not is_textured.any():
-        # Rare spikes leave the bulk alone, but may crowd the tails of a few channels.
-        counts = np.count_nonzero(powers > 2, axis=1)
+        # Rare spikes leave the bulk alone, but may crowd the tails of a few channels. Targets of
+        # one Doppler do too, but mostly farther out.
+        counts = np.count_nonzero((powers > 1.6) & (powers < 2.4), axis=1)
         usual = np.quantile(counts, 0.3) + 1
-        texture, error = counts / usual - 1, 1.5 / np.sqrt(usual)
-        is_textured = (texture > 0.2 + 2 * error) & (texture.max() > 2)
+        texture, error = counts / usual - 1, 1.2 / np.sqrt(usual)
+        is_textured = (texture > 0.1 + 2.5 * error) & (texture.max() > 0.7)
     if not is_textured.any() or np.ptp(texture) < 5.5 * error:
         return [np.ones(len(texture), bool)]
     # The share of a channel's power that is clutter shows in its bulk. On the clutter's skirts it
@@ -234,7 +235,7 @@ def survey(
             fit = partial(
                 calibrate_blind, has_targets=has_targets, trust=trust, **asked_of(everything)
             )
-            room = 1.0 if sign else excess + doubt
+            room = 1.0 if sign > 2 else excess + doubt
             found = _find_tail(scores, sharpness[is_live & ~is_out], room, fit) or found
         if found.source == "analytic":
             low, high = found.pfa_interval

@@ -15,6 +15,14 @@ def _seeded_global_generator():
     np.random.seed(0)  # noqa: NPY002
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _allocator_settled():
+    """The array that settles it must not count in the first test that measures memory."""
+    from skradar._utils.validation import keep_freed_memory
+
+    keep_freed_memory()
+
+
 @pytest.fixture(scope="session")
 def data_dir(pytestconfig):
     """The folder of measured recordings, which are not part of the repository."""

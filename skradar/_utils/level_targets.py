@@ -47,9 +47,29 @@ def stretch_means(power: Array, step: int) -> Array:
     return np.add.reduceat(power, bounds[:-1], axis=-1) / sizes
 
 
+def live_means(power: Array, step: int) -> Array:
+    """Return `stretch_means` without the blanked cells: NaN where there is no other."""
+    means = stretch_means(power, step)
+    if not (is_live := power > 0).all():
+        means /= stretch_means(is_live.astype(np.float32), step)
+    return means
+
+
 def lowest_live(means: Array) -> Array:
     """Return each row's least `stretch_means`, with that axis kept: infinite if all are blank."""
     return np.where(means > 0, means, np.inf).min(axis=2, keepdims=True)
+
+
+def compare_spectra(power: Array, step: int) -> tuple[Array, Array, Array]:
+    """Compare each cell's channels with those of the cell a step before.
+
+    Returns each cell's magnitudes at unit length, the share (n_dwells, n_cells) of its power that
+    the other's spectrum does not explain, and the power to which that share applies.
+    """
+    totals = power.sum(axis=1)
+    shares = np.sqrt(power / totals[:, None])
+    unlike = 1 - np.sum(shares * np.roll(shares, step, axis=2), axis=1) ** 2
+    return shares, unlike, 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
 
 
 def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
@@ -64,10 +84,7 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     is_strong = (totals > 8 * floor) & (np.cumsum(totals > 0, axis=1) > min(12 * step, 32))
     if not is_strong.any():
         return is_strong
-    shares = np.sqrt(power / totals[:, None])
-    # The share of a cell's power that its neighbour's spectrum does not explain.
-    unlike = 1 - np.sum(shares * np.roll(shares, step, axis=2), axis=1) ** 2
-    weights = 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
+    shares, unlike, weights = compare_spectra(power, step)
     # Noise leaves half its power unexplained in a channel that is lit, and a fifth in the others.
     lit = np.mean(power > (4 / n_channels) * floor[:, None], axis=1)
     # Among many patches a median is clutter, so the noise is read between them.
@@ -97,14 +114,13 @@ def patch_heights(relative: Array, level: Array, step: int) -> Array:
     """
     means = relative.mean(axis=1)
     runs, n_runs = label(means > np.maximum(2.5 * level, 3), [[0, 0, 0], [1, 1, 1], [0, 0, 0]])
-    shares = np.sqrt(relative / relative.sum(axis=1, keepdims=True))
+    shares, unlike, _ = compare_spectra(relative, step)
     # Rayleigh channels give these 0.79 and 0.62. A tone gives 1 or far less, and one spectrum 1.
     evenness = shares.sum(axis=1) ** 2 / relative.shape[1]
-    likeness = np.sum(shares * np.roll(shares, step, axis=2), axis=1) ** 2
     weights = np.sqrt(np.minimum(means, np.roll(means, step, axis=1)))
     totals, evenness, likeness = (
         np.bincount(runs.ravel(), np.nan_to_num(weights * part).ravel(), n_runs + 1)
-        for part in (1, evenness, likeness)
+        for part in (1, evenness, 1 - unlike)
     )
     is_patch = (np.abs(evenness / totals - 0.79) < 0.08) & (likeness / totals < 0.77)
     # A target's main lobe and skirts can be as long, but not within 10 dB of its peak.
@@ -167,9 +183,7 @@ def blank_targets(power: Array, means: Array, step: int, shapes: tuple[float, ..
 
 def is_uneven(power: Array, step: int, looks: float) -> Array:
     """Say which dwells have stretches that differ more than by chance, in one channel or in all."""
-    means = stretch_means(power, step)
-    if not (is_live := power > 0).all():
-        means /= stretch_means(is_live.astype(np.float32), step)
+    means = live_means(power, step)
     n_channels, n_stretches = means.shape[1:]
     # The cube root of a gamma variable is nearly normal.
     roots = np.cbrt((means / mean_of_known(means, 2)).astype(np.float32)) - 1

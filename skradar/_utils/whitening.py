@@ -41,7 +41,7 @@ def fit_whitening(batch: Array, max_rank: int, n_jobs: int | None) -> Whitening:
     with np.errstate(all="ignore"):  # Dwells that overflow are done again below.
         mean, covariance = _mean_and_covariance(batch, n_jobs)
         variances, matrix, inverse = _factorise(covariance, max_rank, n_rows)
-        offsets = np.vecdot(mean, mean, axis=1).real.tolist()
+        offsets = np.vecdot(mean.mT, mean.mT).real.tolist()
     whitening = Whitening(mean, matrix, inverse, np.array([max_rank] * n_dwells))
     are_accurate = [
         min(own) > max(own) / _MAX_SPREAD + rounding**2 * offset + _TINY

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skradar._utils.hump_map import fit_peak_filter
 from skradar._utils.output import TablesForEchoes
 from skradar._utils.sample_kind import as_real, is_real_valued
 from skradar._utils.validation import (
@@ -121,6 +122,8 @@ class Separator(TablesForEchoes, ClassNamePrefixFeaturesOutMixin, TransformerMix
         plan = self._make_plan(data, (*_FITTED, "rank", "n_iter", "converged", *extra))
         if plan.ghost_rate is not None:
             check_coherent(data, plan.adapting, type(self).__name__)
+            if data.ndim == 3 and plan.adapting and not is_real_valued(data):
+                plan = plan._replace(peaks=fit_peak_filter(data))
         results = self._separate(data, plan)
         rank = max(results["rank"].tolist())
         if rank == 0:

@@ -73,7 +73,26 @@ def apply_filters(X: Array, mean: Array, components: Array, n_jobs: int | None =
     return outputs.reshape(n_dwells, n_rows, -1)
 
 
+def _fit_without_peaks(batch: Array, plan: Plan, n_jobs: int | None) -> Results:
+    """Fit filters that favour no cell of a hump's peak. A detector then learns it as it is."""
+    assert plan.peaks is not None
+    wanted = tuple({*plan.wanted, "mean", "components"} - {"outputs"})
+    results = _fit_batch(plan.peaks.apply(batch), plan._replace(peaks=None, wanted=wanted), n_jobs)
+    outputs = apply_filters(batch, results["mean"], results["components"], n_jobs)
+    spreads = outputs.std(axis=1, keepdims=True)
+    spreads[spreads == 0] = 1
+    results["outputs"], results["components"] = (
+        outputs / spreads,
+        results["components"] / spreads.mT,
+    )
+    if "mixing" in results:
+        results["mixing"] = results["mixing"] * spreads
+    return {name: results[name] for name in plan.wanted}
+
+
 def _fit_batch(batch: Array, plan: Plan, n_jobs: int | None) -> Results:
+    if plan.peaks is not None:
+        return _fit_without_peaks(batch, plan, n_jobs)
     if not (quiet := fit_quiet(batch, plan)):
         return _fit_whitened(batch, plan, n_jobs)
     is_quiet, found = quiet

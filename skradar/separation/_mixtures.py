@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skradar._utils.factorisations import add_to_diagonal, solve_linear
+from skradar._utils.hump_map import HumpFilter
 from skradar._utils.parallel import LARGE_BLOCK_VALUES
 from skradar._utils.row_blocks import WhitenedRows
 from skradar._utils.validation import Array
@@ -61,6 +62,7 @@ class Plan(NamedTuple):
     ghost_rate: float | None
     adapting: bool
     wanted: tuple[str, ...] = ()
+    peaks: HumpFilter | None = None  # takes out the clutter that would pass for a target
 
 
 def fit_mixtures(batch: Array, whitening: Whitening, plan: Plan, n_jobs: int | None) -> Results:

@@ -6,14 +6,17 @@ holds throughout. Arrays are ``(n_dwells, n_channels, n_cells)`` powers, and zer
 """
 
 import numpy as np
+from scipy.ndimage import grey_opening, uniform_filter1d
 
 from skradar._utils.level import cells_around
 from skradar._utils.level_channels import fit_channels
+from skradar._utils.level_humps import hump_width
 from skradar._utils.level_targets import (
     Peaks,
     blank_targets,
     in_long_targets,
     is_uneven,
+    live_means,
     lowest_live,
     patch_heights,
     stretch_means,
@@ -30,6 +33,34 @@ _SIDELOBE_STEPS = 12
 _FADING_CHANNELS = 8
 # Clutter is never so many times the power of all cells within these steps of it.
 _SHEER, _BESIDE = 5e3, np.array([-3, -2, -1, 1, 2, 3])
+# So many zeros in a row are blanked, even in one channel alone.
+_BLANKED_RUN = 13
+
+
+def with_true_zeros(power: Array) -> Array:
+    """Give a little power to the zeros that a coarse converter makes, which are no blanked cells.
+
+    They lie in short runs, where other channels have power.
+    """
+    is_zero = power == 0
+    is_true = is_zero & ~is_zero.all(axis=1, keepdims=True)
+    if not is_true.any():
+        return power
+    is_true &= ~grey_opening(is_zero, _BLANKED_RUN, axes=2)
+    return np.where(is_true, 0.03 * np.min(power, (1, 2), None, True, np.inf, ~is_zero), power)
+
+
+def have_gone(with_humps: Array, without: Array, step: int, looks: float) -> Array:
+    """Say where (n_dwells, 1, n_cells) a level without the humps plainly fits the power better.
+
+    The first two arguments are the power over each of the two levels.
+    """
+    # This is the gamma law's deviance, but for the cap that targets need.
+    one, other = (np.minimum(x, 8) - np.log(np.minimum(x, 8)) for x in (with_humps, without))
+    evidence = np.sum(np.nan_to_num(one - other, posinf=0, neginf=0), axis=1, keepdims=True)
+    width = 2 * hump_width(step) + 1
+    evidence = uniform_filter1d(evidence, width, mode="wrap") * (width * looks / step)
+    return evidence > 5 * without.shape[1] ** 0.5
 
 
 def _sums_and_counts(power: Array, axis: Axis) -> tuple[Array, Array]:
@@ -134,8 +165,9 @@ def reference_sums(
     sums, counts = _sums_without_targets(power, means, axis, looks, shapes or (looks,))
     # Where few cells are independent, a patch may be too short for a level of its own.
     if axis.step > 1 and power.shape[1] >= _FADING_CHANNELS and not shapes:
+        means = means if power.all() else live_means(power, axis.step)
         totals = means.sum(axis=1)
-        if len(dwells := np.flatnonzero(totals.max(axis=1) > 3 * totals.min(axis=1))):
+        if len(dwells := np.flatnonzero(np.fmax.reduce(totals, 1) > 3 * np.fmin.reduce(totals, 1))):
             floors = lowest_live(means[dwells])
             level = np.min(sums[dwells] / (counts[dwells] * floors), axis=1)
             heights = patch_heights(power[dwells] / floors, level, axis.step)[:, None]

@@ -23,6 +23,7 @@ from skradar._utils.validation import DWELLS, Array, as_numeric, check_option, v
 from skradar.detection.calibration import BaseDetector
 from skradar.detection.dwell._cfar_auto import CONTEXT_STEPS
 from skradar.detection.dwell._cfar_history import quiet_cells
+from skradar.detection.dwell._cfar_humps import measure_humps
 from skradar.detection.dwell._cfar_input import read_input
 from skradar.detection.dwell._cfar_plan import (
     Plan,
@@ -299,6 +300,9 @@ class CFARDetector(BaseDetector):
                 "Unsigned samples of a converter have scale='amplitude'."
             )
         keep = None if labels is None else self._lines(labels.is_background[..., None])
+        if self.along == "range" and is_auto(self.method):
+            is_background = None if keep is None else keep[..., 0]
+            plan = plan._replace(humps=measure_humps(stack, is_background, self._has_offset, plan))
 
         def measure(keep: Array | None, trust: float) -> Survey:
             def read(n_values: int) -> Iterator[Array]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.fft import dct, idct
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import grey_opening, uniform_filter1d
 
 from skradar._utils.correlation import (
     Correlation,
@@ -15,6 +15,7 @@ from skradar._utils.correlation import (
     sample_of,
 )
 from skradar._utils.level import median_of
+from skradar._utils.level_targets import mean_of_known
 from skradar._utils.sample_kind import as_real, guess_scale, is_real_valued, measure_lean
 from skradar._utils.scales import SCALES, to_power
 from skradar._utils.validation import Array, check_option
@@ -105,6 +106,32 @@ def _looks_apart(power: Array) -> float:
     return looks(near) if 2 * near < far and looks(far) < 0.93 * looks(2 * near) else looks(far)
 
 
+def _without_fixed_levels(power: Array) -> Array:
+    """Divide out the level that many dwells share, unless it is as rough as still clutter is."""
+    if len(power) < 16:
+        return power
+    is_live, logs = power > 0, np.log(power)
+    logs -= mean_of_known(logs, 1)
+    fixed = median_of(logs, is_live, axis=0)
+    scatter = median_of(np.abs(logs - fixed), is_live).mean()
+    is_plain = np.ptp(fixed, axis=1).max() > 20 * scatter / np.sqrt(len(power))
+    is_smooth = np.median(np.abs(np.diff(fixed, 2, axis=1))) < 1.5 * scatter
+    if not (is_plain and is_smooth):
+        return power
+    # A few peaks may be targets, which do not fade as the background does.
+    is_peak = fixed - grey_opening(fixed, (1, 64, 1)) > scatter
+    return power * np.exp(-fixed) * ~(is_peak & (is_peak.mean() < 0.3))
+
+
+def _are_noise(waves: Array, n_slow: int) -> bool:
+    """Say whether slow waves are noise behind a wide taper: even, Gaussian, and on no shelf."""
+    slower, faster = map(np.median, np.array_split(waves[:, n_slow : 2 * n_slow] ** 2, 2, axis=1))
+    spectrum = uniform_filter1d(np.mean(waves[:, 1:n_slow] ** 2, axis=(0, 2)), 3)
+    is_even = spectrum.max() < 8 * np.median(spectrum[: n_slow // 2])
+    is_gaussian = np.mean(idct(waves, axis=1, norm="ortho") ** 4) < 5 * np.mean(waves**2) ** 2
+    return bool(slower > 2 * faster and is_even and is_gaussian)
+
+
 def _without_waves(power: Array) -> Array:
     """Divide out the changes of level that are slower than any taper's, and far stronger.
 
@@ -120,7 +147,7 @@ def _without_waves(power: Array) -> Array:
     usual = np.median(waves[:, n_slow : 2 * n_slow] ** 2)
     is_level = uniform_filter1d(np.mean(waves**2, axis=(0, 2)), 3) > 8 * usual
     is_level[2 * n_slow :] = False
-    if not is_level.any():
+    if not is_level.any() or _are_noise(waves, n_slow):
         return power
     levelled = power / np.exp(idct(waves * is_level[:, None], axis=1, norm="ortho"))
     # Waves ring around edges, which do little harm as they are.
@@ -141,7 +168,8 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
             looks = _looks_of_unequal_parts(stack)
         return Reading(scale, looks, measure_correlation(stack))
     with np.errstate(all="ignore"):
-        power = _without_waves(to_power(sample_of(stack, 2**16), scale, whole)[0])
+        power = to_power(sample_of(stack, 2**16), scale, whole)[0]
+        power = _without_waves(_without_fixed_levels(power))
     error = 0.0
     if is_auto(n_integrated) and power.shape[1] >= 16:
         correlation = measure_power_correlation(power, max(_looks_apart(power), 0.5))

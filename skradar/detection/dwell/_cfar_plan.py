@@ -5,9 +5,11 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from skradar._utils.cfar_law import MAX_REFERENCE_CELLS, averaging_factor, check_rank, solve_factor
 from skradar._utils.correlation import Correlation
+from skradar._utils.hump_map import Humps
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.reference_window import (
     TILE_CELLS,
@@ -23,7 +25,12 @@ from skradar._utils.reference_window import (
 )
 from skradar._utils.scales import SCALES, to_power
 from skradar._utils.validation import Array, check_integer, check_option
-from skradar.detection.dwell._cfar_auto import CONTEXT_STEPS, reference_sums
+from skradar.detection.dwell._cfar_auto import (
+    CONTEXT_STEPS,
+    have_gone,
+    reference_sums,
+    with_true_zeros,
+)
 from skradar.detection.dwell._cfar_history import quiet_noise, scene_rise
 
 EDGES = ("shrink", "wrap")
@@ -42,6 +49,7 @@ class Plan(NamedTuple):
     shapes: tuple[float, ...] = ()  # for "auto": the looks that spiky channels seem to have
     piece: int = 0  # for "auto" along time: how many dwells are judged together
     history_looks: float = 0.0  # for "auto" along time: the looks of all channels together
+    humps: Humps | None = None  # for "auto" along range: the clutter that keeps its place
 
 
 class Weights(NamedTuple):
@@ -182,15 +190,18 @@ class TileResult(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def _sum_factors(plan: Plan, dtype: np.dtype) -> tuple[Array, Array]:
-    """Return, for each count of cells, the threshold over their mean and over their sum."""
+def _sum_factors(plan: Plan, dtype: np.dtype, n_dwells: float = np.inf) -> tuple[Array, Array]:
+    """Return, for each count of cells, the threshold over their mean and over their sum.
+
+    ``n_dwells`` measured the level of the tested cell, where that is not known exactly.
+    """
     counts = np.maximum(np.arange(plan.window.n_cells + 1), 1)
-    factors = averaging_factor(np.maximum(counts / plan.redundancy, 1), plan.looks, plan.pfa)
-    factors = np.minimum(factors, np.finfo(dtype).max)
+    worth = np.maximum(1 / (plan.redundancy / counts + 1 / n_dwells), 1)
+    factors = np.minimum(averaging_factor(worth, plan.looks, plan.pfa), np.finfo(dtype).max)
     return factors.astype(dtype), (factors / counts).astype(dtype)
 
 
-def _auto_thresholds(power: Array, plan: Plan, rise: Array | None) -> tuple[Array, Array]:
+def auto_thresholds(power: Array, plan: Plan, rise: Array | None = None) -> tuple[Array, Array]:
     """Return the thresholds of (n_lines, n_channels, n_cells) powers, and their counts of cells."""
     axis = plan.window.rows
     sums, counts = reference_sums(power, axis, plan.looks, plan.shapes)
@@ -201,10 +212,30 @@ def _auto_thresholds(power: Array, plan: Plan, rise: Array | None) -> tuple[Arra
     return sums * _sum_factors(plan, power.dtype)[1].take(counts), counts
 
 
+def thresholds_on_humps(
+    power: Array, plan: Plan, humps: Humps, threshold: Array, counts: Array
+) -> tuple[Array, Array]:
+    """Mend `auto_thresholds` around the humps, wherever a line still shows them."""
+    axis, shape = plan.window.rows, np.exp(humps.heights, dtype=power.dtype)
+    sums, n_summed = reference_sums(power / shape, axis, plan.looks, plan.shapes)
+    sums *= shape
+    (over_mean, exact), (_, measured) = (
+        _sum_factors(plan, power.dtype, n_dwells) for n_dwells in (np.inf, humps.n_dwells)
+    )
+    own = sums * np.where(humps.heights != 0, measured.take(n_summed), exact.take(n_summed))
+    ratios = power * n_summed / sums, power * over_mean.take(counts) / threshold
+    is_gone, is_hump = have_gone(*ratios, axis.step, plan.looks), humps.heights > 0
+    # A hump that has gone leaves a hole in the reference of all cells around it.
+    near = partial(maximum_filter1d, size=2 * axis.reach + 1, mode="wrap")
+    is_own = (near(is_hump) & ~near(is_gone)) | (is_hump & ~is_gone & (own > threshold))
+    return np.where(is_own, own, threshold), np.where(is_own, n_summed, counts)
+
+
 def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
     """Yield the thresholds of ``method="auto"``, whose window lies along the rows."""
     axis, (n_lines, n_cells, n_channels) = plan.window.rows, stack.shape
     context = axis.reach + CONTEXT_STEPS * axis.step
+    humps, plan = plan.humps, plan._replace(humps=None)
     # All channels share the search for slopes and edges, so only very long lines are cut.
     length = plan.piece or max(rows_per_block(n_channels, 4 * TILE_CELLS), 8 * context)
     for cells in block_slices(n_cells, length):
@@ -212,11 +243,15 @@ def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
         piece = stack[:, first : cells.stop + context]
         own = np.s_[..., cells.start - first : cells.stop - first]
         rise = scene_rise(piece, plan.scale, axis.step, whole) if plan.history_looks else None
+        here = humps and humps.within(slice(first, cells.stop + context), n_cells)
         for lines in block_slices(n_lines, rows_per_block(piece[0].size, 2 * TILE_CELLS)):
-            power, level, _ = to_power(piece[lines], plan.scale, whole)
+            power, level, has_zeros = to_power(piece[lines], plan.scale, whole)
             power = np.ascontiguousarray(power.swapaxes(1, 2))
-            parts = power, *_auto_thresholds(power, plan, rise)
-            power, threshold, counts = (part[own].swapaxes(1, 2) for part in parts)
+            power = with_true_zeros(power) if has_zeros else power
+            found = auto_thresholds(power, plan, rise)
+            if here:
+                found = thresholds_on_humps(power, plan, here, *found)
+            power, threshold, counts = (part[own].swapaxes(1, 2) for part in (power, *found))
             factor = partial(_sum_factors(plan, power.dtype)[0].take, counts)
             yield TileResult((lines, cells, slice(None)), power, threshold, factor, level)
 

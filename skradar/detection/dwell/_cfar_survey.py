@@ -220,8 +220,7 @@ def survey(
     seeks_tones = has_targets and plan.scale == "amplitude"
     slight, n_alarms = 1.0, pfa * len(scores) / redundancy
     if not is_plain.any():
-        asked = asked_of(everything) | {"trust": trust}
-        found, is_doubted = check_law(scores, **asked)
+        found, is_doubted = check_law(scores, trust=trust, **asked_of(everything))
         # Few cells have too few peaks to show a slight tail, but their samples may.
         is_few, excess, doubt = n_alarms < 15, 0.0, 1.0
         if powers.size > 10_000 and (is_few or is_doubted):

@@ -10,6 +10,7 @@ from skradar._utils.arrays import power_of, spread_evenly
 from skradar._utils.correlation import Correlation, measure_correlation
 from skradar._utils.covariance import check_size, decompose
 from skradar._utils.dwells import live_cells, map_dwells
+from skradar._utils.hump_map import TRIAL_PFA, HumpFilter, fit_hump_filter, save_alarms
 from skradar._utils.labels import Labels
 from skradar._utils.leave_out import MAX_GUARD, count_training
 from skradar._utils.sample_kind import as_real, check_amplitudes, is_real_valued
@@ -146,6 +147,17 @@ class CovarianceDetector(BaseDetector):
         self.reference_step_ = self._reference.step
         self._check_cells(X)
         self._prepare_statistic(X)
+        self._humps: HumpFilter | None = None
+        self._measure_typical(some)
+        if self.protect_targets:
+            self._try_humps(stack, labels, some)
+        self._allowance = self._allow_for(noise) if self.protect_targets else 0.0
+        if labels is None:
+            stack = stack[:: -(-stack[..., 0].size // _MAX_CELLS), :_MAX_CELLS]
+            self._blind = self._check_law(self._statistic(stack))._replace(n_negatives=0)
+
+    def _measure_typical(self, some: Array) -> None:
+        """Set the freedom and rank of a typical cell, and whether the background is white."""
         first = self._homogeneous(some[:4], False)
         basis, kept = first.basis, first.kept
         rank = max(int(np.median(basis.any(axis=1).sum(axis=1))), self._min_rank)
@@ -160,10 +172,19 @@ class CovarianceDetector(BaseDetector):
             self._is_white = is_white(dwells.levelled, kept, redundancy)
             if self._is_white:
                 self._typical = np.median(kept.sum(axis=1)) / redundancy * rank, rank
-        self._allowance = self._allow_for(noise) if self.protect_targets else 0.0
-        if labels is None:
-            stack = stack[:: -(-stack[..., 0].size // _MAX_CELLS), :_MAX_CELLS]
-            self._blind = self._check_law(self._statistic(stack))._replace(n_negatives=0)
+
+    def _try_humps(self, stack: Array, labels: Labels | None, some: Array) -> None:
+        """Filter out the humps of clutter that keep their place, if they raise alarms otherwise."""
+        is_background = None if labels is None else labels.is_background.reshape(stack.shape[:2])
+        if (humps := fit_hump_filter(stack, is_background)) is None:
+            return
+        tried = stack[spread_evenly(len(stack), max(2**14 // stack.shape[1], 4))]
+        level, alone = self._law_db(np.array([TRIAL_PFA])), (None, self._typical, self._is_white)
+        before = self._statistic(tried) > level
+        self._humps = humps
+        self._measure_typical(some)
+        if not save_alarms(before, self._statistic(tried) > level, humps.heights, humps.step):
+            self._humps, self._typical, self._is_white = alone
 
     def _check_cells(self, X: Array) -> None:
         (n_cells, n_columns), (step, n_guard, *_) = X.shape[-2:], self._reference
@@ -182,7 +203,7 @@ class CovarianceDetector(BaseDetector):
 
     def _homogeneous(self, stack: Array, try_white: bool) -> Homogeneous:
         return make_homogeneous(
-            stack,
+            self._humps.apply(stack) if self._humps else stack,
             self.pfa,
             self._reference.redundancy,
             protect_targets=self.protect_targets,
@@ -240,16 +261,18 @@ class CovarianceDetector(BaseDetector):
         # Too few alarms are due to verify the law, but the bulk of the scores can show spikes.
         return self._check_law(negatives)._replace(n_negatives=len(negatives))
 
+    def _law_db(self, rates: Array) -> Array:
+        """Return the scores that a typical Gaussian cell exceeds at these rates."""
+        limits_at = self._white_law if self._is_white else self._gaussian_law
+        limits = limits_at(np.append(rates, self.pfa), *self._typical)
+        return 10 * np.log10(limits[:-1] / limits[-1])
+
     def _check_law(self, scores: Array) -> Calibration:
         """Keep the Gaussian threshold, or raise it if the scores are spikier than its law."""
         scores = scores[scores > -SCORE_LIMIT_DB]
         if not len(scores):
             return Calibration(0.0, "analytic", (0.0, 1.0), 0)
-
-        def law(rates: Array) -> Array:
-            limits_at = self._white_law if self._is_white else self._gaussian_law
-            limits = limits_at(np.append(rates, self.pfa), *self._typical)
-            return 10 * np.log10(limits[:-1] / limits[-1])
-
-        found = calibrate_blind(scores, self.pfa, law, redundancy=self._reference.redundancy)
+        found = calibrate_blind(
+            scores, self.pfa, self._law_db, redundancy=self._reference.redundancy
+        )
         return found._replace(threshold=max(found.threshold, self._allowance))

@@ -67,7 +67,12 @@ def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
     one, other = powers[..., :-step:step], powers[..., step::step]
     sums = one + other
     is_pair = (sums < 1.5) & (one > 0) & (other > 0)
-    squares = np.square(np.subtract(one, other) / sums, out=sums)
+    shares = np.subtract(one, other) / sums
+    if step > 2:
+        # Beside an edge, one cell has the higher threshold in every dwell. Among few, that counts.
+        lean = shares.sum(axis=(0, 1), where=is_pair) / np.count_nonzero(is_pair, axis=(0, 1))
+        is_pair &= ~(np.abs(lean) > 0.15 + 1.5 / np.sqrt(powers.shape[1]))
+    squares = np.square(shares, out=sums)
     n_pairs = np.count_nonzero(is_pair, axis=(1, 2))
     excess = squares.sum(axis=(1, 2), where=is_pair) * (2 * looks + 1) / n_pairs - 1
     return np.nan_to_num(excess), 1.1 / max(float(np.median(n_pairs)), 1) ** 0.5
@@ -214,7 +219,8 @@ def survey(
         return with_formula(low * share, 1.0 if is_doubted or is_plain.any() else high)
     # Looks that were measured take up a texture in the bulk, so its silence says little. And a
     # texture too slight for any one channel may show in all of them together.
-    sign = max(texture.mean() - 0.012, 0) / error * (share * n_channels) ** 0.5
+    of_levels = 0.012 if step <= 2 else 0.028  # What the errors of the thresholds add.
+    sign = max(texture.mean() - of_levels, 0) / error * (share * n_channels) ** 0.5
     trust *= min(4 * np.exp(-(sign**2) / 2), 1) / (2 if reading.looks_error else 1)
     trust = max(trust, 0.1)
     seeks_tones = has_targets and plan.scale == "amplitude"
@@ -230,7 +236,7 @@ def survey(
         if is_doubted:
             sharpness = np.zeros(peaks.shape)
             if seeks_tones and np.count_nonzero(scores > 0) >= _SEVERAL:
-                sharpness = tone_sharpness(np.concatenate(list(read(_BULK_VALUES))), peaks)[0]
+                sharpness = tone_sharpness(np.concatenate(list(read(_BULK_VALUES))), peaks, step)[0]
             fit = partial(
                 calibrate_blind, has_targets=has_targets, trust=trust, **asked_of(everything)
             )
@@ -247,7 +253,7 @@ def survey(
     scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
     is_cleared = False
     if seeks_tones:
-        sharpness, is_cleared = tone_sharpness(stack, scores.max(axis=0))
+        sharpness, is_cleared = tone_sharpness(stack, scores.max(axis=0), step)
         scores[:, sharpness >= TONE] = -np.inf
     fit = partial(fit_spiky_tail, has_targets=has_targets, targets_are_rare=is_cleared)
     fits = [partial(fit, **asked_of(group)) for group in groups]

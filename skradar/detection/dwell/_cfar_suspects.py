@@ -50,10 +50,11 @@ def _crests(rows: Array, band: Array) -> Array:
     return powers.max(axis=1) / np.maximum(powers.mean(axis=1), powers @ band / band.sum())
 
 
-def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
+def _stand_out(rows: Array, sample: Array, n_free: float, is_moderate: Array) -> Array | None:
     """Return how far each row's greatest column stands out, over what is usual in moderate rows.
 
     None means that columns do so in too many of the ``sample`` of all cells, as in impulsive noise.
+    That is worth ``n_free`` independent cells.
     """
     usual, high = np.quantile(np.abs(sample), [0.5, 0.98], axis=0)
     is_live = usual > 1e-5 * usual.max()
@@ -61,7 +62,7 @@ def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
     # Targets are too few to move these quantiles. A texture parts them most in the clutter's band,
     # and a spike fills that band however narrow it is.
     spreads = 2 * np.log(high / usual)[is_live]
-    least = spreads.min(initial=np.inf) * (1.03 + 6 / np.sqrt(len(sample)))
+    least = spreads.min(initial=np.inf) * (1.03 + 6 / np.sqrt(n_free))
     band = np.clip(spreads - least, 0, 0.5) + 0.005
     if len(band) < 2:
         return None
@@ -70,12 +71,12 @@ def _stand_out(rows: Array, sample: Array, is_moderate: Array) -> Array | None:
     mixed = mixed if sample.dtype.kind == "c" else mixed.real + mixed.imag
     crests, own, gaussian = (_crests(part, band) for part in (rows, sample, mixed))
     excess = np.mean(own > np.quantile(gaussian, 0.85)) - 0.15
-    if excess > 0.02 + 0.1 * band.max() + 1.2 / np.sqrt(len(sample)):
+    if excess > 0.02 + 0.1 * band.max() + 1.2 / np.sqrt(n_free):
         return None
     return crests / np.median(crests[is_moderate])
 
 
-def tone_sharpness(stack: Array, peaks: Array) -> tuple[Array, bool]:
+def tone_sharpness(stack: Array, peaks: Array, step: int) -> tuple[Array, bool]:
     """Return how far each of the highest tenth of the cells has its power at a Doppler of its own.
 
     The channels of ``stack`` are amplitudes, be they pulses or Doppler bins. ``peaks`` are the
@@ -97,13 +98,16 @@ def tone_sharpness(stack: Array, peaks: Array) -> tuple[Array, bool]:
     spectra = fft.fft(values, 2 * values.shape[1])
     # Noise fills every Doppler, so channels whose transform has a gap are Doppler bins already.
     sizes = np.abs(spectra[-64:, ::2]).mean(axis=0)
-    is_complete = True
+    is_complete, n_free = True, min(len(apart) / max(0.6 * step, 1), 4096)
     for rows in (values, spectra)[: 1 + (sizes.min() > 1e-5 * sizes.max())]:
-        found = _stand_out(rows[: len(strong)], rows[len(strong) :], is_moderate)
+        found = _stand_out(rows[: len(strong)], rows[len(strong) :], n_free, is_moderate)
         if found is None:
             is_complete = False
         else:
             # A tone that is high in every pulse is far sharper than one that just reaches a bin.
             is_kept = (found >= TONE) | (rows is values)
             sharpness.flat[strong[is_kept]] = found[is_kept]
+    if step > 2:
+        # The skirts of a weak tone are not sharp, and would pass for a tail.
+        sharpness = np.maximum(sharpness, TONE * maximum_filter1d(sharpness >= TONE, 2 * step - 1))
     return sharpness, is_complete

@@ -11,6 +11,7 @@ as fast as Pareto's. Targets are few, and may have any strengths above the bulk.
 from functools import partial
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.special import ndtr, softmax
 
 from skradar._utils.rates import binomial_interval
@@ -134,6 +135,35 @@ def fit_spiky_tail(
     any, that law's threshold is kept wherever it gives at most `LAW_TOLERANCE` times the rate.
     ``targets_are_rare`` says that the caller has looked for them by other means.
     """
+    options = pfa, gaussian, redundancy, has_targets, targets_are_rare, trust
+    found = _fit_tail(scores, *options)
+    if not (has_targets and redundancy > 1.5 and found.source == "tail"):
+        return found
+    # A target's main lobe runs on from the bulk as a tail does, but its peak stands apart. Peaks
+    # make the clutter's tail a little too high, so they count only if they lower it plainly.
+    of_peaks = _fit_tail(_as_peaks(scores, redundancy), *options)
+    return of_peaks if of_peaks.threshold < found.threshold - 1 else found
+
+
+def _as_peaks(scores: Array, redundancy: float) -> Array:
+    """Give each high lobe its peak's score in as many cells as are worth one, and drop the rest."""
+    nearby = maximum_filter1d(scores, 2 * round(1.3 * redundancy) + 1)
+    is_high = nearby > np.quantile(scores, 0.93)
+    is_peak = is_high & (nearby == scores)
+    tops = maximum_filter1d(np.where(is_peak, scores, -np.inf), round(redundancy))
+    is_skirt = scores > np.quantile(scores, 0.93)
+    return np.where(tops > -np.inf, tops, scores)[(tops > -np.inf) | ~is_skirt]
+
+
+def _fit_tail(
+    scores: Array,
+    pfa: float,
+    gaussian: Law,
+    redundancy: float,
+    has_targets: bool,
+    targets_are_rare: bool,
+    trust: float,
+) -> Calibration:
     ordered = np.sort(scores).astype(float)
     n_free = max(len(scores) / max(redundancy, _bunching(scores)), 8)
     median, top = _quantiles(ordered, np.array([0.5, 0.1]))

@@ -50,14 +50,18 @@ def peak_law(noise: Noise, n_channels: int, n_free: float, pfa: float, rates: Ar
     return 10 * np.log10(levels[:-1] / levels[-1])
 
 
+def _usual_cells(powers: Array) -> Array:
+    """Leave out targets. Each raises many channels of its cell, where a heavy sample raises one."""
+    levels = np.minimum(powers, 0.7).mean(axis=0)
+    live = levels[levels > 0]
+    return powers[:, (levels > 0) & (levels <= live.mean() + 3 * live.std())]
+
+
 def pooled_excess(powers: Array, noise: Noise, redundancy: float) -> tuple[float, float]:
     """Return the share by which all samples together overfill `_BAND`, and the error of that."""
     low, high = noise.level(_BAND) / noise.level(SHOULDER)
-    # A weak target raises many channels of its cell, where a heavy sample raises one.
-    levels = np.minimum(powers, 0.7).mean(axis=0)
-    live = levels[levels > 0]
-    is_usual = (levels > 0) & (levels <= live.mean() + 3 * live.std())
-    counts = np.count_nonzero((powers > low) & (powers < high), axis=0)[is_usual]
+    powers = _usual_cells(powers)
+    counts = np.count_nonzero((powers > low) & (powers < high), axis=0)
     expected = len(powers) * (_BAND[0] - _BAND[1])
     error = np.sqrt(redundancy * counts.var() / counts.mean() / (expected * len(counts)))
     # In few channels, the odd target is a good part of the count.
@@ -67,10 +71,11 @@ def pooled_excess(powers: Array, noise: Noise, redundancy: float) -> tuple[float
 def slight_gain(powers: Array, noise: Noise, pfa: float, redundancy: float) -> float:
     """Return the gain that gives a channel this ``pfa``, if all have the same slight tail."""
     # A Weibull-like tail goes through the highest level that is well measured, targets aside.
+    powers = _usual_cells(powers)
     ordered = noise.level(SHOULDER) * np.sort(powers[powers > 0])[::-1]
     rank = min(int(60 * redundancy), len(ordered) // 50)
     level = ordered[rank + np.count_nonzero(ordered > 2.5 * ordered[rank])]
     seen, shape = (rank + 1) / len(ordered), noise.n_reference * noise.looks
     gaussian = betaincc(noise.looks, shape, level / (level + noise.n_reference))
-    excess = np.clip(np.log(seen / gaussian) / np.log(_PIVOT / seen), 0, 2)
+    excess = np.clip(np.log(seen / gaussian) / np.log(_PIVOT / seen), 0, 0.5)
     return float(noise.level(pfa * min(pfa / _PIVOT, 1) ** excess) / noise.level(pfa))

@@ -135,13 +135,9 @@ def _find_tail(
 
 
 def _fit_groups(
-    peaks: Array, is_fixed: Array, step: int, fits: list[partial[Calibration]], trust: float
+    peaks: Array, is_open: Array, step: int, fits: list[partial[Calibration]], trust: float
 ) -> Iterator[Calibration]:
     """Fit each group's peaks in the cells where no earlier group alarms: a spike is one alarm."""
-    highest = peaks.max(axis=0)
-    median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
-    # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
-    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
     for scores, fit in zip(peaks, fits, strict=True):
         is_used = is_open & (scores > -np.inf)
         values = scores[is_used]
@@ -251,14 +247,17 @@ def survey(
     stack = np.concatenate(list(read(_TAIL_VALUES)))
     powers = _ratios(stack, textured)
     scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
-    is_cleared = False
+    highest, is_cleared = scores.max(axis=0), False
+    median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
+    # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
+    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
     if seeks_tones:
-        sharpness, is_cleared = tone_sharpness(stack, scores.max(axis=0), step)
-        scores[:, sharpness >= TONE] = -np.inf
+        sharpness, is_cleared = tone_sharpness(stack, highest, step)
+        is_open &= sharpness < TONE
     fit = partial(fit_spiky_tail, has_targets=has_targets, targets_are_rare=is_cleared)
     fits = [partial(fit, **asked_of(group)) for group in groups]
     bounds = np.zeros(2)
-    for group, found in zip(groups, _fit_groups(scores, is_fixed, step, fits, trust), strict=True):
+    for group, found in zip(groups, _fit_groups(scores, is_open, step, fits, trust), strict=True):
         gains[group] = 10 ** (min(found.threshold, 150) / 10) if found.source == "tail" else 1
         bounds += found.pfa_interval
     if len(groups) > 1 and n_alarms < 5 and plan.scale == "amplitude":

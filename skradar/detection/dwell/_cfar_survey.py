@@ -27,6 +27,7 @@ from skradar.detection.dwell._cfar_noise import (
 from skradar.detection.dwell._cfar_plan import Plan, slide
 from skradar.detection.dwell._cfar_suspects import (
     TONE,
+    beside_sure_targets,
     in_fixed_targets,
     in_sidelobes,
     in_spiky_stretches,
@@ -127,8 +128,9 @@ def _find_tail(
 
     found = fit_cells(np.ones(len(scores), bool), 0.55)
     n_tones = np.count_nonzero(sharpness[scores > 0] >= TONE)
-    if n_tones >= _SEVERAL and (not found or found.source == "analytic"):
-        # Among tones, a few spikes pass for more targets.
+    # Among tones, a few spikes pass for more targets. With wide lobes the reverse is likelier.
+    is_narrow = fit.keywords["redundancy"] < 3
+    if is_narrow and n_tones >= _SEVERAL and (not found or found.source == "analytic"):
         rest = fit_cells(sharpness < TONE, 0.33)
         return rest if rest and rest.source == "tail" else found
     return found
@@ -248,9 +250,7 @@ def survey(
     powers = _ratios(stack, textured)
     scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
     highest, is_cleared = scores.max(axis=0), False
-    median, top = np.quantile(highest[highest > -np.inf], [0.5, 0.9])
-    # The skirts of a spike are false alarms too, so only what no spike reaches is a target here.
-    is_open = ~is_fixed & ~in_sidelobes(highest, step, max(10, median + 5 * (top - median)))
+    is_open = ~is_fixed & ~beside_sure_targets(highest, step)
     if seeks_tones:
         sharpness, is_cleared = tone_sharpness(stack, highest, step)
         is_open &= sharpness < TONE

@@ -1,4 +1,4 @@
-"""Cells that `CFARDetector` keeps out of a tail, as more than their strength marks a target."""
+"""Cells that a detector keeps out of a tail, as more than their strength marks a target."""
 
 import numpy as np
 from scipy import fft
@@ -42,6 +42,13 @@ def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
     """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled."""
     nearby = maximum_filter1d(peaks, 10 * step + 1) if step > 1 else peaks
     return (nearby > strong) & (nearby > peaks)
+
+
+def beside_sure_targets(scores: Array, step: int) -> Array:
+    """Return `in_sidelobes` of what no spike reaches: a spike's skirts are false alarms too."""
+    low, median, top = np.quantile(scores[scores > -np.inf], [0.25, 0.5, 0.9])
+    # The lobes of a few strong targets may fill the top tenth of the cells.
+    return in_sidelobes(scores, step, max(10, median + 5 * min(top - median, 3 * (median - low))))
 
 
 def _crests(rows: Array, band: Array) -> Array:

@@ -19,6 +19,7 @@ from skradar._utils.spikiness import calibrate_blind
 from skradar._utils.thresholds import Calibration, calibrate
 from skradar._utils.validation import DWELLS, Array, check_integer, check_option
 from skradar.detection.calibration import BaseDetector
+from skradar.detection.dwell._cfar_suspects import beside_sure_targets
 from skradar.detection.dwell._homogeneous import Homogeneous, make_homogeneous, noise_of
 from skradar.detection.dwell._whiteness import is_white
 
@@ -154,7 +155,11 @@ class CovarianceDetector(BaseDetector):
         self._allowance = self._allow_for(noise) if self.protect_targets else 0.0
         if labels is None:
             stack = stack[:: -(-stack[..., 0].size // _MAX_CELLS), :_MAX_CELLS]
-            self._blind = self._check_law(self._statistic(stack))._replace(n_negatives=0)
+            scores = self._statistic(stack)
+            if (is_live := scores > -SCORE_LIMIT_DB).any():
+                step = self._reference.step
+                scores = scores[~beside_sure_targets(np.where(is_live, scores, -np.inf), step)]
+            self._blind = self._check_law(scores)._replace(n_negatives=0)
 
     def _measure_typical(self, some: Array) -> None:
         """Set the freedom and rank of a typical cell, and whether the background is white."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.io import loadmat
+from sklearn.pipeline import make_pipeline
 
 import skradar as sr
 from skradar import CFARDetector
@@ -103,3 +104,29 @@ def test_rare_spikes_of_one_doppler_are_no_targets(first):
     X = dwells("hann", 1100, 100, texture="pareto", texture_shape=2, **NARROW | {"clutter_db": -10})
     detector = CFARDetector().fit(X[first : first + 100])
     assert 0.5e-3 < detector.predict(X[800:]).mean() < 1.6e-3
+
+
+@pytest.mark.parametrize("seed", [2, 5, 6])
+@pytest.mark.parametrize("taper", ["hann", "blackmanharris"])
+def test_the_lobes_of_weak_targets_in_oversampled_noise_are_no_tail(taper, seed):
+    X, y = make_background(64, n_targets=1, taper=taper, oversample=4, random_state=seed)
+    chain = make_pipeline(sr.DopplerFilterBank(), CFARDetector()).fit(X)
+    assert chain[-1].channel_gains_db_.max() < 0.5
+    assert chain.predict(X)[y == 1].mean() > 0.9
+
+
+@pytest.mark.parametrize("steps", [[], [sr.DopplerFilterBank()]], ids=["pulses", "bank"])
+def test_strong_targets_do_not_raise_a_slight_tail(steps):
+    sea = {"texture": "k", "texture_shape": 5, "taper": "hann", "snr_db": 25, "random_state": 1}
+    clean, with_targets = (
+        make_pipeline(*steps, CFARDetector()).fit(make_background(100, n_targets=n, **sea)[0])[-1]
+        for n in (0, 1)
+    )
+    assert np.abs(with_targets.channel_gains_db_ - clean.channel_gains_db_).max() < 1
+
+
+@pytest.mark.parametrize(("n_targets", "snr_db"), [(1, 25), (3, 40)])
+def test_the_lobes_of_strong_targets_do_not_raise_a_mahalanobis_threshold(n_targets, snr_db):
+    options = {"n_targets": n_targets, "snr_db": snr_db, "taper": "hann", "oversample": 4}
+    X, _ = make_background(30, random_state=135521, **options)
+    assert sr.MahalanobisDetector().fit(X).threshold_ < 1

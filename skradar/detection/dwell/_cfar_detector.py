@@ -121,7 +121,8 @@ class CFARDetector(BaseDetector):
     Gaussian formula against the data. If that fails, the spiky channels get their threshold from a
     fit to their tail, which allows for a few targets. Levels, slopes and edges are measured anew in
     every dwell. So is a DC offset of amplitudes, in the channels where ``fit`` saw one; it is taken
-    off. With labels, the target-free cells also check the result.
+    off. From 16 dwells or more, ``fit`` also maps the narrow humps of clutter that keep their
+    place. With labels, the target-free cells also check the result.
 
     Parameters
     ----------

@@ -68,6 +68,14 @@ def pooled_excess(powers: Array, noise: Noise, redundancy: float) -> tuple[float
     return (counts.mean() - 0.002) / expected - 1, error
 
 
+def rise_together(powers: Array) -> bool:
+    """Say whether a cell's channels share a level, as in a texture and not among heavy samples."""
+    if len(powers) < 2:
+        return False
+    halves = np.array_split(np.minimum(powers[:, powers.any(axis=0)], 0.7), 2)
+    return bool(np.corrcoef([half.mean(axis=0) for half in halves])[0, 1] > 0.12)
+
+
 def slight_gain(powers: Array, noise: Noise, pfa: float, redundancy: float) -> float:
     """Return the gain that gives a channel this ``pfa``, if all have the same slight tail."""
     # A Weibull-like tail goes through the highest level that is well measured, targets aside.

@@ -21,6 +21,7 @@ from skradar.detection.dwell._cfar_noise import (
     SHOULDER,
     peak_law,
     pooled_excess,
+    rise_together,
     slight_gain,
     usual_noise,
 )
@@ -222,7 +223,7 @@ def survey(
     trust *= min(4 * np.exp(-(sign**2) / 2), 1) / (2 if reading.looks_error else 1)
     trust = max(trust, 0.1)
     seeks_tones = has_targets and plan.scale == "amplitude"
-    slight, n_alarms = 1.0, pfa * len(scores) / redundancy
+    slight, leeway, n_alarms = 1.0, 1.0, pfa * len(scores) / redundancy
     if not is_plain.any():
         found, is_doubted = check_law(scores, trust=trust, **asked_of(everything))
         # Few cells have too few peaks to show a slight tail, but their samples may.
@@ -231,6 +232,9 @@ def survey(
             excess, doubt = pooled_excess(powers, noise, redundancy)
         if is_few and excess > 0.02 + 2.7 * doubt:
             slight = slight_gain(powers, noise, plan.pfa, redundancy)
+            # Within its own error, a fit to few peaks gives way to that, unless both reach far
+            # beyond the data, or a texture fills the cells that the samples leave out as targets.
+            leeway = 1.15 if n_alarms >= 1 and not rise_together(powers) else 1.0
         if is_doubted:
             sharpness = np.zeros(peaks.shape)
             if seeks_tones and np.count_nonzero(scores > 0) >= _SEVERAL:
@@ -266,8 +270,7 @@ def survey(
         parts = squared_links(stack) * 0.7 / (1 + n_alarms**2)
         gains = np.maximum(gains, np.max(gains**parts, axis=1))
     if slight > 1:
-        # Within its own error, a fit to few peaks gives way, unless both reach far beyond the data.
-        gains[gains < slight * (1.15 if n_alarms >= 1 else 1)] = slight
+        gains[gains < slight * leeway] = slight
     is_spiky = is_plain | (gains > 1)
     low, high = np.minimum(bounds, 1).tolist()
     return Survey(textured if is_spiky.any() else plan, gains, is_spiky, (low, high))

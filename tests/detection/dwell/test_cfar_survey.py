@@ -130,3 +130,11 @@ def test_the_lobes_of_strong_targets_do_not_raise_a_mahalanobis_threshold(n_targ
     options = {"n_targets": n_targets, "snr_db": snr_db, "taper": "hann", "oversample": 4}
     X, _ = make_background(30, random_state=135521, **options)
     assert sr.MahalanobisDetector().fit(X).threshold_ < 1
+
+
+@pytest.mark.parametrize(("shape", "options"), [(3, {"oversample": 4}), (8, {"n_cells": 64})])
+def test_a_slight_texture_in_few_cells_is_not_read_as_heavy_samples(shape, options):
+    X, _ = make_background(1500, texture="k", texture_shape=shape, random_state=8, **options)
+    rates = [CFARDetector().fit(part).predict(X[500:]).mean() for part in np.split(X[:500], 5)]
+    # Five fits of about 7 alarms each, and 65 independent alarms to count, err by 0.15 together.
+    assert np.mean(rates) == pytest.approx(1e-3, rel=0.3)

@@ -45,7 +45,7 @@ RUN_SECONDS = 0.1
 # Processes take over from threads that leave this share of the cores idle, with this long to go.
 # Most of it is their start, so a fifth will do while joblib keeps them, which is five minutes.
 MIN_IDLE_SHARE, MIN_PROCESS_SECONDS, _KEPT_SECONDS = 0.12, 1.5, 300
-# Work that gets through its input faster than this would wait for the pipe to a process.
+# Work that gets through its input and output faster than this would wait for a pipe.
 _PIPED_BYTES_A_SECOND = 1e8
 # Larger arrays go through a file, which joblib keeps until the call ends.
 _PIPED_BYTES = 2**25
@@ -190,11 +190,19 @@ def _on_joblib(
 _LAST_MOVES: dict[int, float] = {}
 
 
-def _pays_to_move(
-    run: list[Task], seconds: float, busy: float, n_left: int, n_workers: int
-) -> bool:
-    """Say whether processes would beat threads that keep ``busy`` cores at work."""
-    n_bytes = sum(part.nbytes for part in run[0] if isinstance(part, np.ndarray))
+def _bytes_of(parts: Iterable[Any]) -> int:
+    """Return the size of the arrays among some parts, which may be dicts of arrays."""
+    return sum(
+        _bytes_of(part.values()) if isinstance(part, dict) else getattr(part, "nbytes", 0)
+        for part in parts
+    )
+
+
+def _pays_to_move(n_bytes: int, seconds: float, busy: float, n_left: int, n_workers: int) -> bool:
+    """Say whether processes would beat threads that keep ``busy`` cores at work.
+
+    A task takes ``seconds``, and its input and result together hold ``n_bytes``.
+    """
     are_kept = time.monotonic() - _LAST_MOVES.get(n_workers, -np.inf) < _KEPT_SECONDS
     return (
         busy < (1 - MIN_IDLE_SHARE) * min(n_workers, _n_cores())
@@ -216,7 +224,7 @@ def _on_threads(
 ) -> Iterator[Any]:
     """Yield results: only the first, if it takes under ``trial[0]`` and all under ``trial[1]``."""
     start, cpu = time.perf_counter(), time.process_time()
-    seconds, n_left, n_done, moved = np.inf, n_tasks - 1, 0, iter(())
+    seconds, n_left, n_done, moved, last = np.inf, n_tasks - 1, 0, iter(()), None
     with _threads(n_workers) as pool:
         jobs = deque([(run := [next(tasks)], pool.submit(work, run))])
         try:
@@ -234,11 +242,12 @@ def _on_threads(
                 # Long tasks are judged before they end, so that no more of them start here.
                 if not is_portable or wait([job], RUN_SECONDS / 5).done:
                     results, seconds = job.result()
-                    n_done += len(jobs.popleft()[0])
+                    n_done, last = n_done + len(jobs.popleft()[0]), results[0]
                 if is_portable and (elapsed := time.perf_counter() - start) > RUN_SECONDS / 3:
                     each = elapsed * n_workers / max(n_done, n_workers)
                     busy = (time.process_time() - cpu) / elapsed
-                    if _pays_to_move(run, min(each, seconds), busy, n_tasks - n_done, n_workers):
+                    cost = _bytes_of([*run[0], last]), min(each, seconds)
+                    if _pays_to_move(*cost, busy, n_tasks - n_done, n_workers):
                         while jobs and jobs[-1][1].cancel():
                             tasks = chain(run := jobs.pop()[0], tasks)
                             n_left += len(run)

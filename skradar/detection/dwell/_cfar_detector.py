@@ -13,7 +13,7 @@ from skradar._utils.correlation import INDEPENDENT
 from skradar._utils.folds import Folds
 from skradar._utils.labels import Labels
 from skradar._utils.offset import find_fixed_echoes, find_offsets, without_offsets
-from skradar._utils.parallel import TASK_VALUES, block_slices, map_rows, rows_per_block
+from skradar._utils.parallel import block_slices, map_rows, rows_per_block
 from skradar._utils.reference_window import Axis, Window
 from skradar._utils.sample_kind import is_real_valued
 from skradar._utils.scales import SCORE_LIMIT_DB, blank_value
@@ -26,6 +26,7 @@ from skradar.detection.dwell._cfar_history import quiet_cells
 from skradar.detection.dwell._cfar_humps import measure_humps
 from skradar.detection.dwell._cfar_input import read_input
 from skradar.detection.dwell._cfar_plan import (
+    AUTO_VALUES,
     Plan,
     check_fits,
     is_auto,
@@ -351,7 +352,7 @@ class CFARDetector(BaseDetector):
 
     def _statistic(self, X: Array) -> Array:
         stack = self._lines(X)
-        size = rows_per_block(stack[0].size, TASK_VALUES)
+        size = rows_per_block(stack[0].size, AUTO_VALUES)
         # A clutter map needs all cells at once, to see what the whole scene does.
         size = len(stack) if self._plan.history_looks else size
         progress = type(self).__name__ if self.verbose else None

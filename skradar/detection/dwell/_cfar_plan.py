@@ -34,6 +34,8 @@ from skradar.detection.dwell._cfar_auto import (
 from skradar.detection.dwell._cfar_history import quiet_noise, scene_rise
 
 EDGES = ("shrink", "wrap")
+# Values in a block of method="auto", whose thousand NumPy calls cost more than a missed cache.
+AUTO_VALUES = 2**19
 
 
 class Plan(NamedTuple):
@@ -244,7 +246,7 @@ def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
         own = np.s_[..., cells.start - first : cells.stop - first]
         rise = scene_rise(piece, plan.scale, axis.step, whole) if plan.history_looks else None
         here = humps and humps.within(slice(first, cells.stop + context), n_cells)
-        for lines in block_slices(n_lines, rows_per_block(piece[0].size, 2 * TILE_CELLS)):
+        for lines in block_slices(n_lines, rows_per_block(piece[0].size, AUTO_VALUES)):
             power, level, has_zeros = to_power(piece[lines], plan.scale, whole)
             power = np.ascontiguousarray(power.swapaxes(1, 2))
             power = with_true_zeros(power) if has_zeros else power

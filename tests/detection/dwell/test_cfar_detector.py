@@ -138,7 +138,7 @@ def test_blanked_cells_score_finitely_and_do_not_lower_the_threshold():
 
 def test_a_memory_mapped_stack_is_read_in_blocks(tmp_path):
     np.save(
-        tmp_path / "x.npy", np.random.default_rng(9).integers(-99, 99, (600, 200, 30), np.int16)
+        tmp_path / "x.npy", np.random.default_rng(9).integers(-99, 99, (3000, 200, 30), np.int16)
     )
     X = np.load(tmp_path / "x.npy", mmap_mode="r")
     tracemalloc.start()

@@ -61,4 +61,6 @@ def best_time(function, budget=1.0):
 
 def two_workers(work, run):
     """Time ``run(n_jobs)`` with one worker and with two."""
-    return Gain(work, *(best_time(partial(run, n_jobs)) for n_jobs in (1, 2)))
+    # In turns, so that a slow spell of a shared machine does not fall on one of the two alone.
+    turns = [[best_time(partial(run, n_jobs)) for n_jobs in (1, 2)] for _ in range(2)]
+    return Gain(work, *map(min, *turns))

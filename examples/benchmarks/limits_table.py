@@ -19,9 +19,11 @@ CHAINS = {
     "PPSA": (make_pipeline(sr.PPSA(), sr.CFARDetector()), 16),
     "Mahalanobis": (sr.MahalanobisDetector(), 16),
 }
-PLAIN_4, HANN_4 = {"oversample": 4}, {"oversample": 4, "taper": "hann"}
+HANN, PLAIN_4 = {"taper": "hann"}, {"oversample": 4}
+HANN_4 = HANN | PLAIN_4
 ALTITUDE = {"fall_db": 50, "fall_cell": 40, "fall_exponent": 3}
 NARROW = {"clutter_db": 10, "clutter_width": 0.03}
+STILL = {"clutter_db": 0, "clutter_width": 0.002}
 
 
 def patch(n_cells):
@@ -36,17 +38,25 @@ RATES = {
     "The same, fitted 20 cells away": (ALTITUDE | HANN_4, {"fall_cell": 60}),
     "Altitude return, untapered x 4": (ALTITUDE | PLAIN_4, {}),
     "Near range of 60 dB, Hann x 4": ({"fall_db": 60} | HANN_4, {}),
+    "Patch of 12 cells": (patch(12), {}),
+    "Patch of 16 cells": (patch(16), {}),
     "Patch of 24 cells, Hann x 4": (patch(24) | HANN_4, {}),
-    "The same, narrow in Doppler": (patch(24) | HANN_4 | NARROW, {}),
+    "Patch of 32 cells, Hann x 4": (patch(32) | HANN_4, {}),
+    "The same, narrow in Doppler": (patch(32) | HANN_4 | NARROW, {}),
     "Patch of 45 cells, untapered x 4": (patch(45) | PLAIN_4, {}),
+    "Patch of 36 cells, nearly still, Hann": (patch(36) | HANN | STILL, {}),
+    "Edge, nearly still, Hann x 4": ({"edge_db": 30} | HANN_4 | STILL, {}),
 }
 TARGETS = {
     "Spread over 8 cells, Hann x 4": (HANN_4, {"n_targets": 1, "target_length": 8}),
     "Spread over 8 cells, untapered x 4": (PLAIN_4, {"n_targets": 1, "target_length": 8}),
-    "Eight, 3 cells apart, Hann": ({"taper": "hann"}, {"cells": 60 + 3 * np.arange(8)}),
+    "Eight, 3 cells apart, Hann": (HANN, {"cells": 60 + 3 * np.arange(8)}),
+    "The same, of 15 dB": (HANN, {"cells": 60 + 3 * np.arange(8), "snr_db": 15}),
     "Eight, 6 cells apart, Hann x 4": (HANN_4, {"cells": 60 + 6 * np.arange(8)}),
+    "Eight, 16 cells apart, Hann x 4": (HANN_4, {"cells": 60 + 16 * np.arange(8)}),
     "Eight, 6 cells apart, untapered x 4": (PLAIN_4, {"cells": 60 + 6 * np.arange(8)}),
     "One in cell 2, untapered x 4": (PLAIN_4, {"cells": [2]}),
+    "Five up to cell 250, untapered x 4": (PLAIN_4, {"cells": 250 - 3 * np.arange(5)}),
 }
 # Dwells to fit on, dwells to count on, and rows of each table.
 SIZES = {"tiny": (2, 2, 1), "default": (100, 400, None)}
@@ -77,5 +87,5 @@ for name, (options, changes) in list(RATES.items())[:n_rows]:
 
 header("Targets")
 for name, (options, targets) in list(TARGETS.items())[:n_rows]:
-    found = alarms(options, options | targets | {"snr_db": 30, "doppler": 0.23})
+    found = alarms(options, options | {"snr_db": 30, "doppler": 0.23} | targets)
     print(f"| {name} | {' | '.join(f'{hits[y == 1].mean():.2f}' for hits, y in found)} |")

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import convolve1d, label, maximum_filter1d, minimum_filter1d
+from scipy.ndimage import convolve1d, label, maximum_filter1d, minimum_filter1d, uniform_filter1d
 from scipy.special import chdtri, gammaincinv, ndtri
 
 from skradar._utils.cfar_law import solve_factor
@@ -72,6 +72,14 @@ def compare_spectra(power: Array, step: int) -> tuple[Array, Array, Array]:
     return shares, unlike, 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
 
 
+def _run_to_an_end(totals: Array, noise: Array, step: int) -> Array:
+    """Say from which cells (n_dwells, n_cells) the power stays high to the first or last one."""
+    means = np.where(totals > 0, uniform_filter1d(totals.astype(float), 3 * step + 4), np.inf)
+    onwards = np.minimum.accumulate(means, axis=1)
+    backwards = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
+    return np.maximum(onwards, backwards) > np.maximum(2 * noise, 0.06 * means)
+
+
 def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     """Say which cells (n_dwells, n_cells) are of a strong, short run with a single spectrum.
 
@@ -95,6 +103,8 @@ def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
     # that are lit alike are pulses, and others may be Doppler bins, two for each pulse.
     n_pulses = np.where(shares.sum(axis=1) ** 2 > 0.85 * n_channels, n_channels, n_channels / 2)
     allowed = np.minimum(allowed, np.minimum(1.7e-4 * n_pulses**2, 0.04) * weights)
+    # A convoy has two ends. Nearly still clutter beyond an edge has one spectrum too.
+    is_strong &= ~_run_to_an_end(totals, noise, step)
     is_pair = is_strong & np.roll(is_strong, step, axis=1)
     votes, n_pairs = convolve1d(
         np.array([np.where(is_pair, allowed - weights * unlike, 0), is_pair]),

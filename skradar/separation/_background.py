@@ -292,7 +292,7 @@ class Background:
         # Their share of the mean would stand over the floor in all other cells.
         is_drawn = (4 * self._gains[:, loud] > self.n_live) & (self.n_live == self.batch.shape[1])
         if is_drawn.any():
-            is_drawn &= np.abs(outputs).mean(axis=2) < 0.5
+            is_drawn &= np.abs(outputs).mean(axis=2) < 0.78  # An even Gaussian has 0.8 or 0.89.
         if is_drawn.any():
             centred = without_offsets(outputs.mT, is_drawn.any(axis=0)).mT
             offsets = (outputs - centred)[..., :1] * is_drawn[..., None]

@@ -175,6 +175,15 @@ def test_strong_targets_are_never_lost(separator, name, targets):
     assert detect(separator, stack)[labels == 1].all()
 
 
+@pytest.mark.parametrize(("taper", "oversample"), [("hamming", 2), ("hann", 4)])
+def test_a_long_convoy_leaves_no_constant_in_its_output(taper, oversample):
+    options = {"taper": taper, "oversample": oversample, "random_state": 7}
+    convoy = {"cells": 60 + 6 * np.arange(8), "snr_db": 30, "doppler": 0.23}
+    chain = make_pipeline(PPSA(), CFARDetector(PFA)).fit(make_background(20, **options)[0])
+    stack, labels = make_background(20, **options, **convoy)
+    assert chain.predict(stack)[labels == 1].mean() > 0.9
+
+
 @pytest.mark.parametrize("name", ["oversampled", "narrow k 1"])
 @pytest.mark.parametrize(
     "targets",

@@ -121,6 +121,20 @@ def test_near_range_that_a_range_fft_wraps_to_the_last_cells_is_no_target():
     assert CFARDetector().fit(X).predict(X)[:, -2:].mean() < 0.02
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"taper": "hann", "oversample": 4, "clutter_db": 0, "edge_db": 30},
+        {"taper": "hamming", "oversample": 2, "clutter_db": 30, "edge_db": -30, "edge_cells": 90},
+        {"oversample": 4, "clutter_db": 30, "edge_db": -30, "edge_cells": 90},
+    ],
+)
+def test_still_clutter_that_runs_to_an_end_of_the_range_is_no_convoy(options):
+    X, _ = dwells(200, clutter_width=0.002, **options)
+    chain = make_pipeline(DopplerFilterBank(), CFARDetector(5e-3))
+    assert_rate(chain.fit(X[:50]).predict(X), 5e-3)
+
+
 def test_islands_of_still_clutter_are_no_convoys():
     edges = {"edge_db": [50, -50] * 3, "edge_cells": 45 * np.arange(1, 7), "n_cells": 300}
     response = {"taper": ("tukey", 0.5), "oversample": 2, "n_pulses": 12}

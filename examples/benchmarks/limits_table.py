@@ -15,6 +15,7 @@ CHAINS = {
     "Integrator": (make_pipeline(sr.NoncoherentIntegrator(), sr.CFARDetector()), 16),
     "CFAR": (sr.CFARDetector(), 16),
     "Bank": (make_pipeline(sr.DopplerFilterBank(), sr.CFARDetector()), 16),
+    "Hann bank": (make_pipeline(sr.DopplerFilterBank(window="hann"), sr.CFARDetector()), 16),
     "SMI": (make_pipeline(sr.SMI(), sr.CFARDetector()), 16),
     "PPSA": (make_pipeline(sr.PPSA(), sr.CFARDetector()), 16),
     "Mahalanobis": (sr.MahalanobisDetector(), 16),
@@ -31,6 +32,12 @@ def patch(n_cells):
     return {"edge_db": [25, -25], "edge_cells": [100, 100 + n_cells]}
 
 
+def island(n_cells, height_db, width, doppler=0.0):
+    """Return the options for a patch of narrow clutter, with next to none around it."""
+    clutter = {"clutter_db": -30, "clutter_width": width, "clutter_doppler": doppler}
+    return patch(n_cells) | clutter | {"edge_db": [height_db + 30, -height_db - 30]}
+
+
 # The options of the dwells to count on, and how those of the fit differ.
 RATES = {
     "Altitude return, Hann x 4": (ALTITUDE | HANN_4, {}),
@@ -45,6 +52,9 @@ RATES = {
     "The same, narrow in Doppler": (patch(32) | HANN_4 | NARROW, {}),
     "Patch of 45 cells, untapered x 4": (patch(45) | PLAIN_4, {}),
     "Patch of 36 cells, nearly still, Hann": (patch(36) | HANN | STILL, {}),
+    "The same, as a still island in noise": (island(36, 25, 0.001) | HANN, {}),
+    "Weak island of 100 cells, still, Hann x 4": (island(100, 11, 0.001) | HANN_4, {}),
+    "The same, moving and very narrow": (island(100, 11, 0.006, 0.25) | HANN_4, {}),
     "Edge, nearly still, Hann x 4": ({"edge_db": 30} | HANN_4 | STILL, {}),
 }
 TARGETS = {
@@ -52,6 +62,11 @@ TARGETS = {
     "Spread over 8 cells, untapered x 4": (PLAIN_4, {"n_targets": 1, "target_length": 8}),
     "Eight, 3 cells apart, Hann": (HANN, {"cells": 60 + 3 * np.arange(8)}),
     "The same, of 15 dB": (HANN, {"cells": 60 + 3 * np.arange(8), "snr_db": 15}),
+    "The same, of 12 dB": (HANN, {"cells": 60 + 3 * np.arange(8), "snr_db": 12}),
+    "The same, of 20 dB and still": (
+        HANN,
+        {"cells": 60 + 3 * np.arange(8), "snr_db": 20, "doppler": 0},
+    ),
     "Eight, 6 cells apart, Hann x 4": (HANN_4, {"cells": 60 + 6 * np.arange(8)}),
     "Eight, 16 cells apart, Hann x 4": (HANN_4, {"cells": 60 + 16 * np.arange(8)}),
     "Eight, 6 cells apart, untapered x 4": (PLAIN_4, {"cells": 60 + 6 * np.arange(8)}),

@@ -14,9 +14,9 @@ from scipy.ndimage import grey_opening, label, maximum_filter1d, minimum_filter1
 from scipy.special import gammainccinv, polygamma
 
 from skradar._utils.level import median_of, running_median
+from skradar._utils.level_convoys import in_long_targets
 from skradar._utils.level_targets import (
     compare_spectra,
-    in_long_targets,
     mean_of_known,
     stretch_means,
 )

@@ -9,15 +9,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import convolve1d, label, maximum_filter1d, minimum_filter1d, uniform_filter1d
+from scipy.ndimage import label, maximum_filter1d
 from scipy.special import chdtri, gammaincinv, ndtri
 
 from skradar._utils.cfar_law import solve_factor
 from skradar._utils.level import widest_level
 from skradar._utils.validation import Array
-
-# The longest convoy or target that is told from a patch of clutter.
-_LONG_STEPS = 24
 
 
 class Peaks(NamedTuple):
@@ -72,49 +69,6 @@ def compare_spectra(power: Array, step: int) -> tuple[Array, Array, Array]:
     return shares, unlike, 1 / (1 / totals + 1 / np.roll(totals, step, axis=1))
 
 
-def _run_to_an_end(totals: Array, noise: Array, step: int) -> Array:
-    """Say from which cells (n_dwells, n_cells) the power stays high to the first or last one."""
-    means = np.where(totals > 0, uniform_filter1d(totals.astype(float), 3 * step + 4), np.inf)
-    onwards = np.minimum.accumulate(means, axis=1)
-    backwards = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-    return np.maximum(onwards, backwards) > np.maximum(2 * noise, 0.06 * means)
-
-
-def _have_one_spectrum(power: Array, step: int, looks: float) -> Array:
-    """Say which cells (n_dwells, n_cells) are of a strong, short run with a single spectrum.
-
-    The cells of a convoy or a long target differ only by a factor and by noise, as their range
-    sidelobes do. In a patch of clutter the channels fade apart.
-    """
-    totals, n_channels = power.sum(axis=1), power.shape[1]
-    floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
-    # Over the first cells, still clutter can fall by as much.
-    is_strong = (totals > 8 * floor) & (np.cumsum(totals > 0, axis=1) > min(12 * step, 32))
-    if not is_strong.any():
-        return is_strong
-    shares, unlike, weights = compare_spectra(power, step)
-    # Noise leaves half its power unexplained in a channel that is lit, and a fifth in the others.
-    lit = np.mean(power > (4 / n_channels) * floor[:, None], axis=1)
-    # Among many patches a median is clutter, so the noise is read between them.
-    short = convolve1d(np.where(totals > 0, totals, floor), np.full(8 * step, 1 / (8 * step)))
-    noise = np.minimum(floor, 1.5 * minimum_filter1d(short, 2 * _LONG_STEPS * step))
-    allowed = 1.8 * noise * (0.22 + 0.28 * lit) / looks + 5e-4 * weights
-    # Weak clutter would hide in that noise, and in few pulses so would the narrowest. Channels
-    # that are lit alike are pulses, and others may be Doppler bins, two for each pulse.
-    n_pulses = np.where(shares.sum(axis=1) ** 2 > 0.85 * n_channels, n_channels, n_channels / 2)
-    allowed = np.minimum(allowed, np.minimum(1.7e-4 * n_pulses**2, 0.04) * weights)
-    # A convoy has two ends. Nearly still clutter beyond an edge has one spectrum too.
-    is_strong &= ~_run_to_an_end(totals, noise, step)
-    is_pair = is_strong & np.roll(is_strong, step, axis=1)
-    votes, n_pairs = convolve1d(
-        np.array([np.where(is_pair, allowed - weights * unlike, 0), is_pair]),
-        np.ones(_LONG_STEPS * step + 1),
-        mode="constant",
-    )
-    # A few strong cells of clutter are alike by chance.
-    return (totals > 2.5 * floor) & (votes > 0) & (n_pairs > 2.5 * step)
-
-
 def patch_heights(relative: Array, level: Array, step: int) -> Array:
     """Return each cell's mean (n_dwells, n_cells) within short patches of white clutter, else 0.
 
@@ -137,26 +91,6 @@ def patch_heights(relative: Array, level: Array, step: int) -> Array:
     is_top = 10 * means > maximum_filter1d(means, 12 * step + 1)
     is_patch &= np.bincount(runs.ravel(), is_top.ravel()) >= 6 + 2 * step
     return np.where(is_patch[runs] & (runs > 0), means, 0)
-
-
-def in_long_targets(power: Array, means: Array, step: int, looks: float) -> Array:
-    """Say which cells (n_dwells, n_cells) are of convoys, given the power's `stretch_means`."""
-    is_long = np.zeros(power.shape[::2], bool)
-    if power.shape[1] <= 2:
-        return is_long
-    lowest = np.where(means > 0, means, np.inf)
-    dwells = np.flatnonzero((means > 16 * lowest.min(axis=2, keepdims=True)).any(axis=(1, 2)))
-    if not len(dwells):
-        return is_long
-    # Clutter in other channels hides such a run until each channel is in units of its floor: that
-    # beside the stretch which stands out most.
-    floors = minimum_filter1d(lowest[dwells], 5, mode="nearest")
-    best = (means[dwells] / floors).max(axis=1).argmax(axis=1)
-    relative = power[dwells] / floors[np.arange(len(dwells)), :, best, None]
-    # A few point targets are left to the medians.
-    if (is_many := np.count_nonzero(relative.max(axis=1) > 20, axis=1) > 3 * step + 3).any():
-        is_long[dwells[is_many]] = _have_one_spectrum(relative[is_many], step, max(looks, 1))
-    return is_long
 
 
 @lru_cache(maxsize=64)

@@ -10,11 +10,11 @@ from scipy.ndimage import grey_opening, uniform_filter1d
 
 from skradar._utils.level import cells_around
 from skradar._utils.level_channels import fit_channels
+from skradar._utils.level_convoys import in_long_targets
 from skradar._utils.level_humps import hump_width
 from skradar._utils.level_targets import (
     Peaks,
     blank_targets,
-    in_long_targets,
     is_uneven,
     live_means,
     lowest_live,
@@ -115,10 +115,9 @@ def _lower_at_peaks(sums: Array, counts: Array, peaks: Peaks, axis: Axis) -> Non
 
 
 def _sums_without_targets(
-    power: Array, means: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
+    power: Array, means: Array, is_long: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
 ) -> tuple[Array, Array]:
     step = axis.step
-    is_long = in_long_targets(power, means, step, looks)
     clean = power * ~is_long[:, None] if is_long.any() else power.copy()
     peaks = blank_targets(clean, means, step, shapes)
     if power.shape[2] < _LEAST_STEPS * step:
@@ -154,15 +153,17 @@ def _sums_without_targets(
 
 
 def reference_sums(
-    power: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
+    power: Array, axis: Axis, looks: float, shapes: tuple[float, ...], echoes: Array | None
 ) -> tuple[Array, Array]:
     """Return the sum of each cell's reference cells, brought to its own level, and their count.
 
     ``shapes`` are the looks that each channel seems to have, if any is spiky: its spikes stay in.
+    ``echoes`` are the complex samples behind the powers, or None.
     Run this under ``np.errstate(all="ignore")``: NaN stands for a stretch with no live cell.
     """
     means = stretch_means(power, axis.step)
-    sums, counts = _sums_without_targets(power, means, axis, looks, shapes or (looks,))
+    is_long = in_long_targets(power, means, axis.step, looks, echoes)
+    sums, counts = _sums_without_targets(power, means, is_long, axis, looks, shapes or (looks,))
     # Where few cells are independent, a patch may be too short for a level of its own.
     if axis.step > 1 and power.shape[1] >= _FADING_CHANNELS and not shapes:
         means = means if power.all() else live_means(power, axis.step)

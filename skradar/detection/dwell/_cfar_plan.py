@@ -203,10 +203,12 @@ def _sum_factors(plan: Plan, dtype: np.dtype, n_dwells: float = np.inf) -> tuple
     return factors.astype(dtype), (factors / counts).astype(dtype)
 
 
-def auto_thresholds(power: Array, plan: Plan, rise: Array | None = None) -> tuple[Array, Array]:
+def auto_thresholds(
+    power: Array, plan: Plan, rise: Array | None = None, echoes: Array | None = None
+) -> tuple[Array, Array]:
     """Return the thresholds of (n_lines, n_channels, n_cells) powers, and their counts of cells."""
     axis = plan.window.rows
-    sums, counts = reference_sums(power, axis, plan.looks, plan.shapes)
+    sums, counts = reference_sums(power, axis, plan.looks, plan.shapes, echoes)
     if rise is not None:
         quiet = quiet_noise(power, sums / counts, rise, axis.step, plan.history_looks)
         sums = np.where(quiet > 0, quiet * plan.window.n_cells, sums)
@@ -215,11 +217,16 @@ def auto_thresholds(power: Array, plan: Plan, rise: Array | None = None) -> tupl
 
 
 def thresholds_on_humps(
-    power: Array, plan: Plan, humps: Humps, threshold: Array, counts: Array
+    power: Array,
+    plan: Plan,
+    humps: Humps,
+    threshold: Array,
+    counts: Array,
+    echoes: Array | None = None,
 ) -> tuple[Array, Array]:
     """Mend `auto_thresholds` around the humps, wherever a line still shows them."""
     axis, shape = plan.window.rows, np.exp(humps.heights, dtype=power.dtype)
-    sums, n_summed = reference_sums(power / shape, axis, plan.looks, plan.shapes)
+    sums, n_summed = reference_sums(power / shape, axis, plan.looks, plan.shapes, echoes)
     sums *= shape
     (over_mean, exact), (_, measured) = (
         _sum_factors(plan, power.dtype, n_dwells) for n_dwells in (np.inf, humps.n_dwells)
@@ -238,6 +245,7 @@ def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
     axis, (n_lines, n_cells, n_channels) = plan.window.rows, stack.shape
     context = axis.reach + CONTEXT_STEPS * axis.step
     humps, plan = plan.humps, plan._replace(humps=None)
+    has_phases = np.iscomplexobj(stack) and plan.looks > 0.5  # Real samples have half a look.
     # All channels share the search for slopes and edges, so only very long lines are cut.
     length = plan.piece or max(rows_per_block(n_channels, 4 * TILE_CELLS), 8 * context)
     for cells in block_slices(n_cells, length):
@@ -250,9 +258,10 @@ def _slide_auto(stack: Array, plan: Plan, whole: Array) -> Iterator[TileResult]:
             power, level, has_zeros = to_power(piece[lines], plan.scale, whole)
             power = np.ascontiguousarray(power.swapaxes(1, 2))
             power = with_true_zeros(power) if has_zeros else power
-            found = auto_thresholds(power, plan, rise)
+            echoes = piece[lines].swapaxes(1, 2) if has_phases else None
+            found = auto_thresholds(power, plan, rise, echoes)
             if here:
-                found = thresholds_on_humps(power, plan, here, *found)
+                found = thresholds_on_humps(power, plan, here, *found, echoes)
             power, threshold, counts = (part[own].swapaxes(1, 2) for part in (power, *found))
             factor = partial(_sum_factors(plan, power.dtype)[0].take, counts)
             yield TileResult((lines, cells, slice(None)), power, threshold, factor, level)

@@ -163,3 +163,32 @@ def test_a_dwell_scores_alike_alone_and_in_a_stack():
     detector = CFARDetector().fit(X[:3])
     alone = [detector.score_samples(dwell) for dwell in X]
     assert np.abs(detector.score_samples(X) - alone).max() < 0.01
+
+
+@pytest.mark.parametrize("steps", [[], [DopplerFilterBank()]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"taper": "hann", "cells": CONVOY},
+        {"taper": "hann", "cells": CONVOY, "blanked": 10, "doppler": -0.37},
+        {"oversample": 4, "cells": 60 + 6 * np.arange(8)},
+    ],
+)
+def test_phases_show_a_convoy_that_is_too_weak_for_its_magnitudes(steps, options):
+    X, y = dwells(40, **{"snr_db": 15, "doppler": 0.23} | options)
+    assert make_pipeline(*steps, CFARDetector()).fit_predict(X)[y == 1].mean() > 0.9
+
+
+def test_a_strong_convoy_with_no_doppler_is_found_in_white_noise():
+    X, y = dwells(20, taper="hann", cells=CONVOY, snr_db=35, doppler=0)
+    assert CFARDetector().fit_predict(X)[y == 1].all()
+
+
+@pytest.mark.parametrize("steps", [[], [DopplerFilterBank()], [DopplerFilterBank(window="hann")]])
+@pytest.mark.parametrize(
+    ("clutter_db", "rise", "width"), [(0, 25, 0.003), (-30, 44, 0.001), (-30, 44, 0.01)]
+)
+def test_an_island_of_still_clutter_as_short_as_a_convoy_is_clutter(steps, clutter_db, rise, width):
+    edges = {"edge_db": [rise, -rise], "edge_cells": [100, 136], "taper": "hann"}
+    X, _ = dwells(200, clutter_db=clutter_db, clutter_width=width, **edges)
+    assert_rate(make_pipeline(*steps, CFARDetector(5e-3)).fit(X[:8]).predict(X), 5e-3)

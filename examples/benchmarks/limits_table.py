@@ -52,8 +52,8 @@ RATES = {
     "The same, narrow in Doppler": (patch(32) | HANN_4 | NARROW, {}),
     "Patch of 45 cells, untapered x 4": (patch(45) | PLAIN_4, {}),
     "Patch of 36 cells, nearly still, Hann": (patch(36) | HANN | STILL, {}),
-    "The same, as a still island in noise": (island(36, 25, 0.001) | HANN, {}),
-    "Weak island of 100 cells, still, Hann x 4": (island(100, 11, 0.001) | HANN_4, {}),
+    "The same, as an island in white noise": (island(36, 25, 0.001) | HANN, {}),
+    "Still island of 100 cells and 11 dB, Hann x 4": (island(100, 11, 0.001) | HANN_4, {}),
     "The same, moving and very narrow": (island(100, 11, 0.006, 0.25) | HANN_4, {}),
     "Edge, nearly still, Hann x 4": ({"edge_db": 30} | HANN_4 | STILL, {}),
 }

@@ -22,11 +22,13 @@ _LONG_STEPS = 24
 _LEAST_STEPS = 2.5
 # How far over the floor a cell must be for its phases, and its magnitudes alone, to have a vote.
 _PHASES_FROM, _MAGNITUDES_FROM = 4, 8
-# The share of a convoy's power that may be unexplained, however strong it is.
-_TOLERANCE = 5e-4
-# That share over the square of the pulses, beyond which clutter's width would pass for noise. It is
-# stricter where a Doppler is not plain, as only still clutter has next to no width.
-_MOVING_WIDTH, _STILL_WIDTH, _MAGNITUDE_WIDTH = 8e-4, 3e-5, 1.7e-4
+# A convoy may leave unexplained so many times the noise, and this share of its own power.
+_MOST_NOISE, _TOLERANCE = 1.6, 5e-4
+# The share, over the square of the pulses, that clutter's own width is expected to leave. It sets
+# the least SNR of a convoy: in 16 pulses about 13 dB, 20 if it is still, and 30 amid still clutter.
+_MOVING_WIDTH, _STILL_WIDTH, _LEAST_WIDTH = 8e-4, 2e-4, 1e-5
+# The same where the channels show no Doppler, and for magnitudes alone.
+_UNKNOWN_WIDTH, _MAGNITUDE_WIDTH = 3e-5, 1.7e-4
 
 
 class _Levels(NamedTuple):
@@ -93,19 +95,20 @@ def _beside_the_signature(
     return np.fmin(total / count, levels.noise), n_dimensions
 
 
-def _find_still(power: Array, phases: Array, is_lit: Array) -> tuple[Array, Array]:
-    """Return each cell's share that is constant, and say which have no Doppler.
+def _find_still(power: Array, phases: Array, is_lit: Array, is_quiet: Array) -> tuple[Array, Array]:
+    """Say which cells have no Doppler, and which dwells (n_dwells, 1) have still clutter around.
 
     The channels may be pulses, or the bins of a plain or a shifted FFT. Bins that are not lit,
     however strong, hold only their usual clutter.
     """
-    n_channels = power.shape[1]
-    constant = power_of(np.sum(np.sqrt(power) * phases, axis=1)) / (n_channels * power.sum(axis=1))
-    shares = np.where(is_lit, power, 0)
-    shares /= shares.sum(axis=1, keepdims=True)
-    zero_bin = shares[:, [0, n_channels // 2]].max(axis=1)
-    is_peak = (zero_bin >= shares.max(axis=1)) & (zero_bin > max(1.6 / n_channels, 1 / 6))
-    return constant, (constant > 0.7) | is_peak
+    shares, n_channels = power / power.sum(axis=1, keepdims=True), power.shape[1]
+    constant = power_of(np.sum(np.sqrt(shares) * phases, axis=1)) / n_channels
+    zero_bins = [0, n_channels // 2]
+    around = [_mean_where(part, is_quiet) for part in (constant, *shares.swapaxes(0, 1)[zero_bins])]
+    shares *= is_lit
+    least = np.maximum(shares.max(axis=1), max(1.6 / n_channels, 1 / 6) * shares.sum(axis=1))
+    is_peak = (shares[:, zero_bins].max(axis=1) >= least) & (least > 0)
+    return (constant > 0.7) | is_peak, np.max(around, axis=0) > 0.05 + 1.5 / n_channels
 
 
 def _have_one_spectrum(
@@ -133,15 +136,14 @@ def _have_one_spectrum(
         units = shares * samples[1]
         noise, n_dimensions = _beside_the_signature(units, levels, is_strong, step)
         n_pulses = np.where(are_pulses, n_pulses, np.fmin(n_pulses, n_dimensions))
-        constant, is_still = _find_still(*samples, is_lit | are_pulses[:, None])
-        # What is still amid still clutter is more of it.
-        is_strong &= ~(is_still & (_mean_where(constant, levels.is_quiet) > 0.1 + 1.5 / n_channels))
+        is_still, in_clutter = _find_still(*samples, is_lit | are_pulses[:, None], levels.is_quiet)
+        width = np.where(is_still, np.where(in_clutter, _LEAST_WIDTH, _STILL_WIDTH), _MOVING_WIDTH)
         # After PPSA, the channels are neither pulses nor bins, and do not show what moves.
         lobes = convolve1d(samples[0], np.ones(3), axis=1, mode="wrap").max(axis=1)
         in_a_lobe = lobes > 0.6 * samples[0].sum(axis=1)
-        is_moving = (are_pulses | in_a_lobe) & ~is_still
-        width = np.where(is_moving, _MOVING_WIDTH, _STILL_WIDTH) * n_pulses**2
-        allowed = np.minimum(1.6 * noise + _TOLERANCE * weights, 0.45 * noise + width * weights)
+        width = np.where(are_pulses | in_a_lobe, width, width.clip(0, _UNKNOWN_WIDTH)) * n_pulses**2
+        allowed = _MOST_NOISE * noise + _TOLERANCE * weights
+        allowed = np.minimum(allowed, 0.45 * noise + width * weights)
         is_long = _win_the_vote(is_strong, allowed - weights * (1 - _overlap(units, step)), step)
         # Magnitudes are left to find movers whose Dopplers differ.
         is_strong &= ~is_still
@@ -181,13 +183,16 @@ def in_long_targets(
     # A few point targets are left to the medians.
     if not (is_many := np.count_nonzero(relative.max(axis=1) > 20, axis=1) > 3 * step + 3).any():
         return is_long
-    dwells, totals = dwells[is_many], relative[is_many].sum(axis=1)
+    dwells, relative = dwells[is_many], relative[is_many]
+    totals, (_, unlike, weights) = relative.sum(axis=1), compare_spectra(relative, step)
     floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
     is_strong = totals > (_MAGNITUDES_FROM if echoes is None else _PHASES_FROM) * floor
     # Over the first cells, still clutter can fall by as much.
     is_strong &= np.cumsum(totals > 0, axis=1) > min(12 * step, 32)
-    if (has_run := _win_the_vote(is_strong, totals, step).any(axis=1)).any():
-        dwells, relative = dwells[has_run], relative[np.flatnonzero(is_many)[has_run]]
+    # Most clutter differs even in magnitudes by more than any convoy may, which saves the rest.
+    margins = _MOST_NOISE * floor + (_TOLERANCE - unlike) * weights
+    if (has_run := _win_the_vote(is_strong, margins, step).any(axis=1)).any():
+        dwells, relative = dwells[has_run], relative[has_run]
         samples = None if echoes is None else (power[dwells], np.sign(echoes[dwells]))
         is_long[dwells] = _have_one_spectrum(
             relative, floor[has_run], is_strong[has_run], samples, step, max(looks, 1)

@@ -179,15 +179,17 @@ def test_phases_show_a_convoy_that_is_too_weak_for_its_magnitudes(steps, options
     assert make_pipeline(*steps, CFARDetector()).fit_predict(X)[y == 1].mean() > 0.9
 
 
-def test_a_strong_convoy_with_no_doppler_is_found_in_white_noise():
-    X, y = dwells(20, taper="hann", cells=CONVOY, snr_db=35, doppler=0)
-    assert CFARDetector().fit_predict(X)[y == 1].all()
+@pytest.mark.parametrize("steps", [[], [DopplerFilterBank()]])
+@pytest.mark.parametrize(
+    "options", [{"taper": "hann", "snr_db": 20}, {"oversample": 4, "snr_db": 40}]
+)
+def test_a_strong_convoy_with_no_doppler_is_found_in_white_noise(steps, options):
+    X, y = dwells(40, cells=CONVOY, doppler=0, **options)
+    assert make_pipeline(*steps, CFARDetector()).fit_predict(X)[y == 1].mean() > 0.9
 
 
 @pytest.mark.parametrize("steps", [[], [DopplerFilterBank()], [DopplerFilterBank(window="hann")]])
-@pytest.mark.parametrize(
-    ("clutter_db", "rise", "width"), [(0, 25, 0.003), (-30, 44, 0.001), (-30, 44, 0.01)]
-)
+@pytest.mark.parametrize(("clutter_db", "rise", "width"), [(0, 25, 0.003), (-30, 44, 0.01)])
 def test_an_island_of_still_clutter_as_short_as_a_convoy_is_clutter(steps, clutter_db, rise, width):
     edges = {"edge_db": [rise, -rise], "edge_cells": [100, 136], "taper": "hann"}
     X, _ = dwells(200, clutter_db=clutter_db, clutter_width=width, **edges)

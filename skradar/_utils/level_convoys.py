@@ -31,6 +31,13 @@ _MOVING_WIDTH, _STILL_WIDTH, _LEAST_WIDTH = 8e-4, 2e-4, 1e-5
 _UNKNOWN_WIDTH, _MAGNITUDE_WIDTH = 3e-5, 1.7e-4
 
 
+class LongTargets(NamedTuple):
+    """The cells of convoys, and of strong targets with their sidelobes."""
+
+    is_long: Array
+    is_mover: Array  # those whose phases show it, and that are not still: no fall of clutter
+
+
 class _Levels(NamedTuple):
     """The power of all channels together."""
 
@@ -118,7 +125,7 @@ def _have_one_spectrum(
     samples: tuple[Array, Array] | None,
     step: int,
     looks: float,
-) -> Array:
+) -> LongTargets:
     """Say which cells are of a strong, short run with a single spectrum.
 
     ``relative`` is in units of each channel's floor. ``samples`` are the true powers and phases.
@@ -126,7 +133,8 @@ def _have_one_spectrum(
     levels, n_channels = _measure_levels(relative.sum(axis=1), floor, step), relative.shape[1]
     shares, unlike, weights = compare_spectra(relative, step)
     # A convoy has two ends. Nearly still clutter beyond an edge has one spectrum too.
-    is_strong, is_long = is_strong & ~_run_to_an_end(levels, step), np.zeros_like(is_strong)
+    is_strong = is_strong & ~_run_to_an_end(levels, step)
+    is_long = is_still = np.zeros_like(is_strong)
     # Channels that are lit alike are pulses, and others may be Doppler bins, two for each pulse.
     are_pulses = shares.sum(axis=1) ** 2 > 0.85 * n_channels
     n_pulses = np.where(are_pulses, n_channels, n_channels / 2)
@@ -152,24 +160,25 @@ def _have_one_spectrum(
     allowed += _TOLERANCE * weights
     allowed = np.minimum(allowed, np.minimum(_MAGNITUDE_WIDTH * n_pulses**2, 0.04) * weights)
     is_strong &= levels.totals > _MAGNITUDES_FROM * floor
-    is_long |= _win_the_vote(is_strong, allowed - weights * unlike, step)
-    return is_long & (levels.totals > 2.5 * floor)
+    is_alike = _win_the_vote(is_strong, allowed - weights * unlike, step)
+    is_raised = levels.totals > 2.5 * floor
+    return LongTargets((is_long | is_alike) & is_raised, is_long & ~is_still & is_raised)
 
 
 def in_long_targets(
     power: Array, means: Array, step: int, looks: float, echoes: Array | None = None
-) -> Array:
+) -> LongTargets:
     """Say which cells are of convoys, given the power's `stretch_means`.
 
     ``echoes`` are the complex samples that the powers came from, if known. Only phases are read.
     """
-    is_long = np.zeros(power.shape[::2], bool)
+    found = LongTargets(*np.zeros((2, *power.shape[::2]), bool))
     if power.shape[1] <= 2:
-        return is_long
+        return found
     lowest = np.where(means > 0, means, np.inf)
     dwells = np.flatnonzero((means > 16 * lowest.min(axis=2, keepdims=True)).any(axis=(1, 2)))
     if not len(dwells):
-        return is_long
+        return found
     # Clutter in other channels hides such a run until each channel is in units of its floor: that
     # beside the stretch which stands out most.
     floors = minimum_filter1d(lowest[dwells], 5, mode="nearest")
@@ -181,8 +190,12 @@ def in_long_targets(
         floors = np.where(peaks > 30 * floors, np.minimum(floors, usual), floors)
     relative = power[dwells] / floors[..., None]
     # A few point targets are left to the medians.
-    if not (is_many := np.count_nonzero(relative.max(axis=1) > 20, axis=1) > 3 * step + 3).any():
-        return is_long
+    is_many = np.count_nonzero(relative.max(axis=1) > 20, axis=1) > 3 * step + 3
+    if echoes is not None:
+        # But not one whose sidelobes are long enough to pass for a fall.
+        is_many |= np.count_nonzero(relative.mean(axis=1) > _PHASES_FROM, axis=1) > 3 * step
+    if not is_many.any():
+        return found
     dwells, relative = dwells[is_many], relative[is_many]
     totals, (_, unlike, weights) = relative.sum(axis=1), compare_spectra(relative, step)
     floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
@@ -194,7 +207,7 @@ def in_long_targets(
     if (has_run := _win_the_vote(is_strong, margins, step).any(axis=1)).any():
         dwells, relative = dwells[has_run], relative[has_run]
         samples = None if echoes is None else (power[dwells], np.sign(echoes[dwells]))
-        is_long[dwells] = _have_one_spectrum(
+        found.is_long[dwells], found.is_mover[dwells] = _have_one_spectrum(
             relative, floor[has_run], is_strong[has_run], samples, step, max(looks, 1)
         )
-    return is_long
+    return found

@@ -191,7 +191,8 @@ def _clutter_among_targets(
 ) -> Array:
     """Return the part of the channels' common heights, ``seen``, that cannot be a target."""
     few, fading = power[:: -(-len(power) // MIN_DWELLS)], _fading(power, each, step, looks)
-    is_convoy = in_long_targets(few, stretch_means(few, step), step, looks).mean(axis=0) > 0.3
+    is_long = in_long_targets(few, stretch_means(few, step), step, looks).is_long
+    is_convoy = is_long.mean(axis=0) > 0.3
     is_alike = _fade_as_one(few * np.exp(-each.base), fading, step, looks)
     is_alike |= _are_erratic(power, each.heights, step, looks)
     heights = _without_targets(seen * ~is_convoy, errors, is_alike, fading, step)

@@ -10,7 +10,7 @@ from scipy.ndimage import grey_opening, uniform_filter1d
 
 from skradar._utils.level import cells_around
 from skradar._utils.level_channels import fit_channels
-from skradar._utils.level_convoys import in_long_targets
+from skradar._utils.level_convoys import LongTargets, in_long_targets
 from skradar._utils.level_humps import hump_width
 from skradar._utils.level_targets import (
     Peaks,
@@ -115,9 +115,14 @@ def _lower_at_peaks(sums: Array, counts: Array, peaks: Peaks, axis: Axis) -> Non
 
 
 def _sums_without_targets(
-    power: Array, means: Array, is_long: Array, axis: Axis, looks: float, shapes: tuple[float, ...]
+    power: Array,
+    means: Array,
+    runs: LongTargets,
+    axis: Axis,
+    looks: float,
+    shapes: tuple[float, ...],
 ) -> tuple[Array, Array]:
-    step = axis.step
+    step, is_long = axis.step, runs.is_long
     clean = power * ~is_long[:, None] if is_long.any() else power.copy()
     peaks = blank_targets(clean, means, step, shapes)
     if power.shape[2] < _LEAST_STEPS * step:
@@ -144,6 +149,8 @@ def _sums_without_targets(
     )
     is_sheer = power[peaks[:3]] > _SHEER * np.max(power.take(beside) * exists, axis=1)
     is_clutter[peaks.dwells[is_sheer], peaks.cells[is_sheer]] = False
+    # One side of a mover's sidelobes has the shape of a fall too.
+    is_clutter &= ~runs.is_mover
     if is_long.any():
         index = np.nonzero(np.broadcast_to(is_long[:, None], power.shape))
         peaks = Peaks(*map(np.append, peaks, (*index, np.zeros(len(index[0])))))
@@ -162,8 +169,8 @@ def reference_sums(
     Run this under ``np.errstate(all="ignore")``: NaN stands for a stretch with no live cell.
     """
     means = stretch_means(power, axis.step)
-    is_long = in_long_targets(power, means, axis.step, looks, echoes)
-    sums, counts = _sums_without_targets(power, means, is_long, axis, looks, shapes or (looks,))
+    runs = in_long_targets(power, means, axis.step, looks, echoes)
+    sums, counts = _sums_without_targets(power, means, runs, axis, looks, shapes or (looks,))
     # Where few cells are independent, a patch may be too short for a level of its own.
     if axis.step > 1 and power.shape[1] >= _FADING_CHANNELS and not shapes:
         means = means if power.all() else live_means(power, axis.step)

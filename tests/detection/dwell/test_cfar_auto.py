@@ -194,3 +194,13 @@ def test_an_island_of_still_clutter_as_short_as_a_convoy_is_clutter(steps, clutt
     edges = {"edge_db": [rise, -rise], "edge_cells": [100, 136], "taper": "hann"}
     X, _ = dwells(200, clutter_db=clutter_db, clutter_width=width, **edges)
     assert_rate(make_pipeline(*steps, CFARDetector(5e-3)).fit(X[:8]).predict(X), 5e-3)
+
+
+@pytest.mark.parametrize("steps", [[], [DopplerFilterBank()]])
+def test_the_sidelobes_of_a_mover_between_two_cells_are_no_fall_of_clutter(steps):
+    noise, _ = dwells(100, n_cells=128, n_pulses=64)
+    cells = np.random.default_rng(0).uniform(20, 50, 100)
+    beats = np.exp(2j * np.pi * np.outer(cells / 128, np.arange(128)))
+    echoes = np.fft.fft(3 * beats, norm="ortho")[..., None] * np.exp(1.3j * np.arange(64))
+    found = make_pipeline(*steps, CFARDetector(1e-6)).fit(noise).predict(noise + echoes)
+    assert found[np.arange(100), np.rint(cells).astype(int)].all()

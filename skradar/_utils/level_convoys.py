@@ -13,7 +13,7 @@ from scipy.ndimage import convolve1d, minimum_filter1d, uniform_filter1d
 
 from skradar._utils.arrays import power_of
 from skradar._utils.level import widest_level
-from skradar._utils.level_targets import compare_spectra
+from skradar._utils.level_targets import compare_spectra, mean_of_known
 from skradar._utils.validation import Array
 
 # The longest convoy or target that is told from a patch of clutter.
@@ -42,6 +42,7 @@ class _Levels(NamedTuple):
     """The power of all channels together."""
 
     totals: Array
+    floor: Array  # their median around each cell
     noise: Array
     is_quiet: Array  # the live cells of stretches that are near the noise
 
@@ -51,8 +52,7 @@ def _sums(values: Array, length: int) -> Array:
 
 
 def _mean_where(values: Array, chosen: Array) -> Array:
-    chosen = chosen & np.isfinite(values)
-    return values.sum(axis=1, keepdims=True, where=chosen) / chosen.sum(axis=1, keepdims=True)
+    return mean_of_known(np.where(chosen, values, np.nan), 1)
 
 
 def _overlap(vectors: Array, lag: int) -> Array:
@@ -64,7 +64,8 @@ def _measure_levels(totals: Array, floor: Array, step: int) -> _Levels:
     # Among many patches a median is clutter, so the noise is read between them.
     short = convolve1d(np.where(totals > 0, totals, floor), np.full(8 * step, 1 / (8 * step)))
     lowest = minimum_filter1d(short, 2 * _LONG_STEPS * step)
-    return _Levels(totals, np.minimum(floor, 1.5 * lowest), (short < 2.5 * lowest) & (totals > 0))
+    is_quiet = (short < 2.5 * lowest) & (totals > 0)
+    return _Levels(totals, floor, np.minimum(floor, 1.5 * lowest), is_quiet)
 
 
 def _run_to_an_end(levels: _Levels, step: int) -> Array:
@@ -120,7 +121,8 @@ def _find_still(power: Array, phases: Array, is_lit: Array, is_quiet: Array) -> 
 
 def _have_one_spectrum(
     relative: Array,
-    floor: Array,
+    levels: _Levels,
+    spectra: list[Array],
     is_strong: Array,
     samples: tuple[Array, Array] | None,
     step: int,
@@ -128,10 +130,11 @@ def _have_one_spectrum(
 ) -> LongTargets:
     """Say which cells are of a strong, short run with a single spectrum.
 
-    ``relative`` is in units of each channel's floor. ``samples`` are the true powers and phases.
+    ``relative`` is in units of each channel's floor, and ``spectra`` is its `compare_spectra`.
+    ``samples`` are the true powers and phases.
     """
-    levels, n_channels = _measure_levels(relative.sum(axis=1), floor, step), relative.shape[1]
-    shares, unlike, weights = compare_spectra(relative, step)
+    floor, n_channels = levels.floor, relative.shape[1]
+    shares, unlike, weights = spectra
     # A convoy has two ends. Nearly still clutter beyond an edge has one spectrum too.
     is_strong = is_strong & ~_run_to_an_end(levels, step)
     is_long = is_still = np.zeros_like(is_strong)
@@ -197,7 +200,7 @@ def in_long_targets(
     if not is_many.any():
         return found
     dwells, relative = dwells[is_many], relative[is_many]
-    totals, (_, unlike, weights) = relative.sum(axis=1), compare_spectra(relative, step)
+    totals, (shares, unlike, weights) = relative.sum(axis=1), compare_spectra(relative, step)
     floor = widest_level(totals, min(2 * _LONG_STEPS, -(-power.shape[2] // step)), step)
     is_strong = totals > (_MAGNITUDES_FROM if echoes is None else _PHASES_FROM) * floor
     # Over the first cells, still clutter can fall by as much.
@@ -206,8 +209,10 @@ def in_long_targets(
     margins = _MOST_NOISE * floor + (_TOLERANCE - unlike) * weights
     if (has_run := _win_the_vote(is_strong, margins, step).any(axis=1)).any():
         dwells, relative = dwells[has_run], relative[has_run]
+        levels = _measure_levels(totals[has_run], floor[has_run], step)
+        spectra = [part[has_run] for part in (shares, unlike, weights)]
         samples = None if echoes is None else (power[dwells], np.sign(echoes[dwells]))
         found.is_long[dwells], found.is_mover[dwells] = _have_one_spectrum(
-            relative, floor[has_run], is_strong[has_run], samples, step, max(looks, 1)
+            relative, levels, spectra, is_strong[has_run], samples, step, max(looks, 1)
         )
     return found

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc, betaincinv, hyp2f1
 
-from skradar._utils.arrays import spread_evenly
+from skradar._utils.arrays import energy_of, spread_evenly
+from skradar._utils.sidelobes import away_from_targets, main_lobe_bend
 from skradar._utils.validation import Array, as_numeric
 
 # Cells whose amplitudes correlate less than this count as independent.
@@ -14,6 +15,8 @@ INDEPENDENT_BELOW = 0.2
 MAX_LAG = 32
 # Enough samples to measure a coefficient to 0.01.
 SAMPLES_READ = 2**14
+# The sidelobes of a cell with less than this many times the low cells' power move few phases.
+_SIDELOBES_FROM = 500
 
 _COEFFICIENTS = np.linspace(0, 1, 65)
 # What the phases of complex Gaussian samples show of each coefficient.
@@ -64,13 +67,36 @@ def sample_of(X: Array, n_values: int = SAMPLES_READ) -> Array:
     return as_numeric(stack[(runs // n_runs)[:, None, None], cells[..., None], columns])
 
 
+def within_main_lobes(found: Correlation, power: Array) -> Correlation:
+    """Return ``found``, unless the strong peaks of ``power`` (n_dwells, n_cells) belie it.
+
+    Their sidelobes may cover all of the background. But a main lobe is as wide as the correlation.
+    """
+    if np.isnan(bend := main_lobe_bend(power)):
+        return found
+    shown = Correlation(np.exp(-bend / 4) ** np.arange(int(3 / bend**0.5) + 1) ** 2)
+    return found if 0.8 * shown.step <= found.step <= 2 * shown.step else shown
+
+
 def measure_correlation(X: Array) -> Correlation:
     """Measure the correlation along the rows of echoes or a stack of amplitudes, real or complex.
 
-    Only phases (or signs) are used, so levels, spikes, targets and blanked cells have no say. A
-    coefficient that chance could explain is zero. So is what all lags share, such as an offset.
+    Only phases (or signs) are used, so levels, spikes and blanked cells have no say. Nor have the
+    sidelobes of strong targets.
     """
     sample = sample_of(X)
+    power = energy_of(sample)
+    ordered = np.sort(power, axis=None)
+    if (
+        not ordered[-1]
+        > _SIDELOBES_FROM * ordered[(3 * np.sum(ordered == 0) + len(ordered)) // 4 - 1]
+    ):
+        return _of_phases(sample)
+    return within_main_lobes(_of_phases(away_from_targets(sample, power)), power)
+
+
+def _of_phases(sample: Array) -> Correlation:
+    """Leave out what chance could explain, and what all lags share, such as an offset."""
     n_lags = min(MAX_LAG, sample.shape[1] // 4)
     phases = np.sign(sample).astype(np.complex64 if sample.dtype.kind == "c" else np.float32)
     is_live = (sample != 0).astype(np.float32)

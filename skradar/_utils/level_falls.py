@@ -47,6 +47,18 @@ def _mean(values: Array, counted: Array) -> Array:
     return np.vecdot(values, counted) / np.maximum(counted.sum(axis=1), 1)
 
 
+def _are_lobes(values: Array, live: Array, peaks: Array, step: int) -> Array:
+    """Say which ``peaks``, as flat indices, have skirts ahead that are as high as those behind."""
+    n_cells, sides = values.shape[1], []
+    for first, last in [(2, 6), (-6, -2), (-24, -12)]:
+        offsets = np.arange(first * step, last * step + 1)
+        index, exists = cells_around(*np.divmod(peaks, n_cells), offsets, n_cells)
+        is_live = exists & live.take(index)
+        sides.append(np.where(is_live.any(axis=1), _mean(values.take(index), is_live), np.nan))
+    behind, ahead, far_ahead = sides
+    return (values.take(peaks) > behind + 2) & (ahead > np.maximum(behind - 1, far_ahead + 1))
+
+
 def _falling_runs(values: Array, live: Array, is_high: Array, step: int) -> _Runs:
     """Return the runs that fall, and leave the level higher than it was. Sidelobes do not."""
     n_cells, steps = values.shape[1], np.arange(_STEPS * step) / step
@@ -69,6 +81,8 @@ def _falling_runs(values: Array, live: Array, is_high: Array, step: int) -> _Run
     behind = _mean(seen, is_behind & (is_behind.cumsum(axis=1) <= 6 * step))
     kept = (top > later + 0.5) & (behind > ahead + 1.2) & (is_tail.sum(axis=1) >= 3 * step)
     kept &= is_live.sum(axis=1) >= 12 * step
+    peaks = index[np.arange(len(index)), np.where(is_head, seen, -np.inf).argmax(axis=1)]
+    kept[kept] = ~_are_lobes(values, live, peaks[kept], step)
     return _Runs(*(part[kept] for part in (index, exists, seen, is_head, is_tail, in_run, ahead)))
 
 

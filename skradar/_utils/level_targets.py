@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import label, maximum_filter1d
+from scipy.ndimage import grey_opening, label, maximum_filter1d
 from scipy.special import chdtri, gammaincinv, ndtri
 
 from skradar._utils.cfar_law import solve_factor
@@ -90,7 +90,9 @@ def patch_heights(relative: Array, level: Array, step: int) -> Array:
     # A target's main lobe and skirts can be as long, but not within 10 dB of its peak.
     is_top = 10 * means > maximum_filter1d(means, 12 * step + 1)
     is_patch &= np.bincount(runs.ravel(), is_top.ravel()) >= 6 + 2 * step
-    return np.where(is_patch[runs] & (runs > 0), means, 0)
+    # A target within the patch does not set its own level.
+    heights = np.minimum(means, 10 * grey_opening(means, 6 + 2 * step, axes=1))
+    return np.where(is_patch[runs] & (runs > 0), heights, 0)
 
 
 @lru_cache(maxsize=64)

@@ -13,11 +13,13 @@ from skradar._utils.correlation import (
     measure_looks,
     measure_power_correlation,
     sample_of,
+    within_main_lobes,
 )
 from skradar._utils.level import median_of
 from skradar._utils.level_targets import mean_of_known
 from skradar._utils.sample_kind import as_real, guess_scale, is_real_valued, measure_lean
 from skradar._utils.scales import SCALES, to_power
+from skradar._utils.sidelobes import away_from_targets
 from skradar._utils.validation import Array, check_option
 from skradar.detection.dwell._cfar import cell_looks
 from skradar.detection.dwell._cfar_plan import is_auto
@@ -40,9 +42,9 @@ def _leans_as_rayleigh(values: Array, lag: int) -> bool:
     """
     triples = np.sort([values[:, : -2 * lag], values[:, lag:-lag], values[:, 2 * lag :]], axis=0)
     below, above = np.diff(np.log(triples[:, triples[0] > 0]), axis=0)
-    is_usual = above < 2  # The others hold a target.
+    is_usual = (above < 2) & (below + above < 3.3)  # The others hold a target or an edge.
     return bool(
-        np.sum(below - above, where=is_usual) > 0.13 * np.sum(below + above, where=is_usual)
+        np.sum(below - above, where=is_usual) > 0.125 * np.sum(below + above, where=is_usual)
     )
 
 
@@ -59,6 +61,7 @@ def _infer_scale(stack: Array, guess: str) -> tuple[str, bool]:
     sample = sample_of(stack).astype(float)
     if stack.shape[2] > 1 or sample.shape[1] < 24 or np.count_nonzero(sample) < 100:
         return "power", True
+    sample = away_from_targets(sample, sample[..., 0])
     lag = measure_power_correlation(sample, measure_looks(sample, 8)[0]).step
     lag = min(lag, sample.shape[1] // 4)
     is_magnitude = 2.2 < measure_looks(sample, lag)[0] < 4.6 and _leans_as_rayleigh(sample, lag)
@@ -132,6 +135,15 @@ def _are_noise(waves: Array, n_slow: int) -> bool:
     return bool(slower > 2 * faster and is_even and is_gaussian)
 
 
+def _bridged(values: Array, is_live: Array) -> Array:
+    """Draw a line through each gap in the rows of a stack."""
+    if is_live.all():
+        return values
+    flat, known = values.swapaxes(1, 2).ravel(), np.flatnonzero(is_live.swapaxes(1, 2))
+    lines = np.interp(np.arange(flat.size), known, flat[known])
+    return lines.reshape(values.swapaxes(1, 2).shape).swapaxes(1, 2)
+
+
 def _without_waves(power: Array) -> Array:
     """Divide out the changes of level that are slower than any taper's, and far stronger.
 
@@ -139,15 +151,19 @@ def _without_waves(power: Array) -> Array:
     the log power all equally strong, so those that stand out from the next ones are the level's.
     """
     n_slow = power.shape[1] // 8
-    if n_slow < 6:
+    if n_slow < 6 or not power.any():
         return power
     is_live = power > 0
     logs = np.log(np.where(is_live, power, 1))
-    waves = dct((logs - median_of(logs, is_live)) * is_live, axis=1, norm="ortho")
-    usual = np.median(waves[:, n_slow : 2 * n_slow] ** 2)
-    is_level = uniform_filter1d(np.mean(waves**2, axis=(0, 2)), 3) > 8 * usual
+    waves = dct(_bridged(logs - median_of(logs, is_live), is_live), axis=1, norm="ortho")
+    n_live = is_live.sum(axis=(1, 2))
+    full = waves[n_live >= 0.7 * np.quantile(n_live, 0.9)]
+    # Behind a wide taper, the noise itself has only slow waves.
+    bands = n_slow // 2, n_slow
+    usual = max(np.median(full[:, first : 2 * first] ** 2) for first in bands)
+    is_level = uniform_filter1d(np.mean(full**2, axis=(0, 2)), 3) > 8 * usual
     is_level[2 * n_slow :] = False
-    if not is_level.any() or _are_noise(waves, n_slow):
+    if not is_level.any() or _are_noise(full, n_slow):
         return power
     levelled = power / np.exp(idct(waves * is_level[:, None], axis=1, norm="ortho"))
     # Waves ring around edges, which do little harm as they are.
@@ -169,15 +185,22 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
         return Reading(scale, looks, measure_correlation(stack))
     with np.errstate(all="ignore"):
         power = to_power(sample_of(stack, 2**16), scale, whole)[0]
-        power = _without_waves(_without_fixed_levels(power))
+        total = power.sum(axis=2)
+        plain = _without_fixed_levels(away_from_targets(power, total))
+        power = _without_waves(plain)
     error = 0.0
     if is_auto(n_integrated) and power.shape[1] >= 16:
-        correlation = measure_power_correlation(power, max(_looks_apart(power), 0.5))
+        found = measure_power_correlation(power, max(_looks_apart(power), 0.5))
+        correlation = within_main_lobes(found, total)
         measured, error = measure_looks(power, correlation.step)
+        if correlation.step > found.step:
+            # The waves were noise, or sidelobes cover it. Those hardly differ a whole step apart.
+            measured, error = measure_looks(plain, 3 * correlation.step // 2)
         measured *= 1 - np.sum(np.abs(correlation.every(correlation.step).coefficients[1:2]) ** 2)
         error *= np.sqrt(correlation.redundancy)
         if not 0.1 + 3 * error < np.log(measured) < np.log(1e4):
             return Reading(scale, looks, correlation, 0.0, is_ambiguous)
         # Too many looks cost more false alarms than too few save.
         return Reading(scale, measured * np.exp(-error / 2), correlation, error, is_ambiguous)
-    return Reading(scale, looks, measure_power_correlation(power, looks), error, is_ambiguous)
+    correlation = within_main_lobes(measure_power_correlation(power, looks), total)
+    return Reading(scale, looks, correlation, error, is_ambiguous)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skradar._utils.level import median_of
+from skradar._utils.scales import to_power
 from skradar._utils.spikiness import (
     bounded_by_alarms,
     calibrate_blind,
@@ -30,6 +32,7 @@ from skradar.detection.dwell._cfar_suspects import (
     TONE,
     beside_sure_targets,
     in_fixed_targets,
+    in_moving_targets,
     in_sidelobes,
     in_spiky_stretches,
     tone_sharpness,
@@ -58,6 +61,14 @@ def _ratios(stack: Array, plan: Plan) -> Array:
         ratio.transpose(1, 2, 0)[part.tile] = part.power / part.threshold
     ratio[~(ratio < np.inf)] = 0
     return ratio
+
+
+def _total_power(stack: Array, scale: str) -> Array:
+    """Return each cell's power, with each channel in units of its usual one."""
+    power = to_power(stack, scale, stack)[0]
+    some = power.reshape(-1, power.shape[2])[:: max(power[..., 0].size // 509, 1)]
+    usual = median_of(some, some > 0, axis=0)[0]
+    return power @ np.divide(1, usual, out=np.zeros_like(usual), where=usual > 0)
 
 
 def _texture(powers: Array, looks: float, step: int) -> tuple[Array, float]:
@@ -183,7 +194,10 @@ def survey(
     peaks = 10 * np.log10(powers.max(axis=0))
     rare = 10 * np.log10(noise.level(0.01 / n_channels) / noise.level(SHOULDER))
     is_fixed = in_fixed_targets(peaks > rare, step) & has_targets
-    is_out = is_fixed | in_sidelobes(peaks, step, rare + 7)
+    is_out = np.broadcast_to(is_fixed, peaks.shape)
+    if peaks.max() > rare + 7:
+        total = _total_power(np.concatenate(list(read(_BULK_VALUES))), plan.scale)
+        is_out = is_out | in_sidelobes(peaks, step, rare + 7, total)
     powers[:, is_out] = 0
     if not powers.any():
         return Survey(plan, gains, ~everything, (0.0, 1.0))
@@ -254,7 +268,10 @@ def survey(
     powers = _ratios(stack, textured)
     scores = 10 * np.log10([powers[group].max(axis=0) for group in groups])
     highest, is_cleared = scores.max(axis=0), False
-    is_open = ~is_fixed & ~beside_sure_targets(highest, step)
+    is_open = ~is_fixed & ~beside_sure_targets(highest, step, _total_power(stack, plan.scale))
+    if has_targets:
+        rare += 10 * np.log10(noise.level(SHOULDER) / noise.level(plan.pfa))
+        is_open &= ~in_moving_targets(highest, step, rare)
     if seeks_tones:
         sharpness, is_cleared = tone_sharpness(stack, highest, step)
         is_open &= sharpness < TONE

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from skradar._utils.arrays import spread_evenly
+from skradar._utils.arrays import frames_of, spread_evenly
+from skradar._utils.sidelobes import in_lobes, sidelobe_shares
 from skradar._utils.validation import Array, as_numeric
 
 # Fewer channels cannot tell a tone from a spike.
@@ -13,6 +14,8 @@ _TONE_CHANNELS = 6
 _CODE_CELLS = 16
 # A cell that is so many times as sharp as usual holds a tone.
 TONE = 2
+# A track is taken to be straight for this many dwells, and to cross so many cells in them at most.
+_TRACK_DWELLS, _FARTHEST_DRIFT = 64, 128
 
 
 def in_fixed_targets(is_high: Array, step: int) -> Array:
@@ -23,6 +26,41 @@ def in_fixed_targets(is_high: Array, step: int) -> Array:
     usual = max(float(np.median(rates)), 0.02)
     is_fixed = rates > max(0.5, usual + 5 * np.sqrt(usual / len(is_high)))
     return maximum_filter1d(is_fixed, 2 * step + 1)
+
+
+def _on_straight_tracks(is_high: Array, step: int) -> Array:
+    """Return the lines through (n_dwells, n_cells) that are high in most dwells, and that move."""
+    n_dwells, n_cells = is_high.shape
+    pitch = max(step // 2, 1)
+    reach = min(n_cells // 2, _FARTHEST_DRIFT) // pitch
+    drifts = pitch * np.arange(-reach, reach + 1)
+    shifts = np.rint(np.outer(drifts, np.linspace(-0.5, 0.5, n_dwells))).astype(np.intp)
+    margin = shifts.max()
+    runs = frames_of(np.pad(is_high, ((0, 0), (margin, margin))), n_cells, 1)
+    votes = np.zeros((len(drifts), n_cells), np.uint8)
+    for dwell, starts in enumerate(shifts.T + margin):
+        votes += runs[dwell, starts]
+    best, rates = votes.argmax(axis=0), votes.max(axis=0) / n_dwells
+    usual = max(float(is_high.mean()), 0.02)
+    is_track = rates > max(0.5, usual + 7 * np.sqrt(usual / n_dwells))
+    # A sea's spike may last as long, but stays where it is.
+    is_track &= rates > 1.2 * maximum_filter1d(votes[reach], 2 * step + 1) / n_dwells
+    cells, on_track = np.flatnonzero(is_track), np.zeros(is_high.shape, bool)
+    on_track[np.arange(n_dwells), (cells[:, None] + shifts[best[cells]]).clip(0, n_cells - 1)] = 1
+    return on_track
+
+
+def in_moving_targets(scores: Array, step: int, rare: float) -> Array:
+    """Say which cells (n_dwells, n_cells) lie beside a track of peaks over ``rare`` dB."""
+    if len(scores) < _TRACK_DWELLS // 8:
+        return np.zeros(scores.shape, bool)
+    # Among spikes, a target is still one of the highest cells.
+    is_peak = scores > max(rare, np.quantile(scores, 0.9, method="lower"))
+    is_peak &= scores == maximum_filter1d(scores, 4 * step + 1)
+    is_high = maximum_filter1d(is_peak, max(step | 1, 3))
+    spells = np.array_split(is_high, -(-len(scores) // _TRACK_DWELLS))
+    on_track = np.concatenate([_on_straight_tracks(spell, step) for spell in spells])
+    return maximum_filter1d(on_track, 4 * step + 1)
 
 
 def in_spiky_stretches(peaks: Array, is_open: Array, step: int) -> Array:
@@ -38,17 +76,24 @@ def in_spiky_stretches(peaks: Array, is_open: Array, step: int) -> Array:
     return is_busy & (n_busy > 2 * n_rest)
 
 
-def in_sidelobes(peaks: Array, step: int, strong: float) -> Array:
+def in_sidelobes(peaks: Array, step: int, strong: float, power: Array | None = None) -> Array:
     """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled."""
     nearby = maximum_filter1d(peaks, 10 * step + 1) if step > 1 else peaks
-    return (nearby > strong) & (nearby > peaks)
+    is_beside = (nearby > strong) & (nearby > peaks)
+    if power is None or not len(dwells := np.flatnonzero(np.any(peaks > strong, axis=1))):
+        return is_beside
+    is_peak, shares = peaks[dwells] > strong, np.zeros(peaks.shape)
+    shares[dwells] = sidelobe_shares(power[dwells], is_peak)[0]
+    is_top = (peaks > strong) & (power == maximum_filter1d(power, 9))
+    return is_beside | (in_lobes(shares, power > 0, 0.2, 0.6) & ~is_top)
 
 
-def beside_sure_targets(scores: Array, step: int) -> Array:
+def beside_sure_targets(scores: Array, step: int, power: Array | None = None) -> Array:
     """Return `in_sidelobes` of what no spike reaches: a spike's skirts are false alarms too."""
     low, median, top = np.quantile(scores[scores > -np.inf], [0.25, 0.5, 0.9])
     # The lobes of a few strong targets may fill the top tenth of the cells.
-    return in_sidelobes(scores, step, max(10, median + 5 * min(top - median, 3 * (median - low))))
+    sure = max(10, median + 5 * min(top - median, 3 * (median - low)))
+    return in_sidelobes(scores, step, sure, power)
 
 
 def _crests(rows: Array, band: Array) -> Array:
@@ -57,13 +102,15 @@ def _crests(rows: Array, band: Array) -> Array:
     return powers.max(axis=1) / np.maximum(powers.mean(axis=1), powers @ band / band.sum())
 
 
-def _stand_out(rows: Array, sample: Array, n_free: float, is_moderate: Array) -> Array | None:
+def _stand_out(
+    rows: Array, sample: Array, n_free: float, is_moderate: Array, step: int
+) -> Array | None:
     """Return how far each row's greatest column stands out, over what is usual in moderate rows.
 
     None means that columns do so in too many of the ``sample`` of all cells, as in impulsive noise.
     That is worth ``n_free`` independent cells.
     """
-    usual, high = np.quantile(np.abs(sample), [0.5, 0.98], axis=0)
+    usual, high = np.quantile(np.abs(sample), [0.5, 1 - 0.02 * np.clip(step / 2, 1, 4)], axis=0)
     is_live = usual > 1e-5 * usual.max()
     rows, sample = (part[:, is_live] / high[is_live] for part in (rows, sample))
     # Targets are too few to move these quantiles. A texture parts them most in the clutter's band,
@@ -96,6 +143,10 @@ def tone_sharpness(stack: Array, peaks: Array, step: int) -> tuple[Array, bool]:
     heights = peaks.ravel()[live]
     least, moderate, top = np.quantile(heights, [0.9, 0.97, 0.995])
     strong, is_moderate = live[heights >= least], heights[heights >= least] <= moderate
+    if step > 2:
+        # A few targets' skirts would be most of the moderate cells.
+        is_top = is_moderate & (peaks == maximum_filter1d(peaks, 4 * step + 1)).ravel()[strong]
+        is_moderate = is_top if np.count_nonzero(is_top) >= 5 else is_moderate
     # The sidelobes of a coded pulse share its Doppler, and would pass for the clutter's band.
     nearby = maximum_filter1d(peaks, 2 * _CODE_CELLS + 1).ravel()[live]
     apart = live[(nearby <= top) | (nearby == heights)]
@@ -107,7 +158,7 @@ def tone_sharpness(stack: Array, peaks: Array, step: int) -> tuple[Array, bool]:
     sizes = np.abs(spectra[-64:, ::2]).mean(axis=0)
     is_complete, n_free = True, min(len(apart) / max(0.6 * step, 1), 4096)
     for rows in (values, spectra)[: 1 + (sizes.min() > 1e-5 * sizes.max())]:
-        found = _stand_out(rows[: len(strong)], rows[len(strong) :], n_free, is_moderate)
+        found = _stand_out(rows[: len(strong)], rows[len(strong) :], n_free, is_moderate, step)
         if found is None:
             is_complete = False
         else:

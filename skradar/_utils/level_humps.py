@@ -20,6 +20,7 @@ from skradar._utils.level_targets import (
     mean_of_known,
     stretch_means,
 )
+from skradar._utils.sidelobes import in_lobes, sidelobe_shares
 from skradar._utils.validation import Array
 
 # Fewer dwells measure a cell's level too poorly.
@@ -222,7 +223,7 @@ def _in_each_channel(each: _Mean, shape: Array, step: int) -> Array:
 def find_humps(power: Array, step: int, looks: float, has_targets: bool) -> Array:
     """Return the heights (n_channels, n_cells) of the clutter in at least `MIN_DWELLS` dwells.
 
-    ``has_targets`` says that some may keep their place too. Each dwell is rescaled in place.
+    ``has_targets`` says that some may keep their place too. The powers are spoilt.
     """
     some = power.reshape(len(power), -1)[:, :: max(power[0].size // 257, 1)]
     gains = np.exp(mean_of_known(np.log(some), 1))
@@ -231,6 +232,12 @@ def find_humps(power: Array, step: int, looks: float, has_targets: bool) -> Arra
     lowest = np.quantile(np.where(rough > 0, rough, rough.max()), 0.2, axis=1)
     if not np.any(rough.max(axis=1) > np.exp(by_chance) * lowest):
         return np.zeros_like(rough)
+    # A target that moves slowly would leave its sidelobes on the map.
+    relative = np.divide(1, lowest, out=np.zeros_like(lowest), where=lowest > 0)
+    total = relative @ power
+    if (is_passing := total > 30 * (relative @ rough)).any():
+        power *= ~in_lobes(sidelobe_shares(total, is_passing)[0], total > 0, 0.2, 0.8)[:, None]
+        rough = _rough_means(power)
     each = _means(power, rough, step, looks)
     # The channels together show the foot of a hump better than each does, and chance less.
     total = np.einsum("dcr,cr->dr", power, np.exp(-each.base))[:, None]

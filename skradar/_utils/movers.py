@@ -1,7 +1,8 @@
 """Strong targets that have earned clutter axes of their own.
 
-Where range is tapered or oversampled, a convoy's echoes, or one target's sidelobes, fill as many
-cells as clutter does. But they are few resolution cells, raise a single direction, and move.
+A convoy's echoes in tapered or oversampled range, or the sidelobes of one target between two cells,
+fill as many cells as clutter does. But they are few resolution cells, raise a single direction, and
+move.
 """
 
 from collections.abc import Iterator
@@ -12,11 +13,12 @@ from scipy.linalg import eigh
 from scipy.ndimage import maximum_filter1d
 
 from skradar._utils.arrays import power_of
+from skradar._utils.covariance import power_off_axes
 from skradar._utils.training import Training
 from skradar._utils.validation import Array
 
-# Below this redundancy targets fill so few cells that they are simply kept out of the covariance.
-_MIN_REDUNDANCY = 1.3
+# Below this redundancy, only the sidelobes of a peak with this leverage get into the covariance.
+_MIN_REDUNDANCY, _MIN_LEVERAGE = 1.3, 0.3
 # The strongest third of the cells over the others, in mean power. Gaussian cells give 5.
 _MIN_CONTRAST = 20.0
 # A peak over the mean of those others, which Gaussian cells reach once in 1e8.
@@ -100,7 +102,11 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
     """Yield the targets that each dwell's clutter axes hold. ``training`` may lack some columns."""
     levelled, gain, _, covariance, noise, repeats = training
     ranks = covariance.rank[:, 0, 0] * (noise[:, 0, 0] > 0)
-    for dwell in np.flatnonzero((ranks > 0) & (repeats[:, 0] > _MIN_REDUNDANCY)):
+    is_likely = repeats[:, 0] > _MIN_REDUNDANCY
+    if np.any(ranks * ~is_likely):
+        leverage = power_off_axes(levelled, covariance, covariance.rank)[1]
+        is_likely |= leverage.max(axis=1) > _MIN_LEVERAGE
+    for dwell in np.flatnonzero((ranks > 0) & is_likely):
         live, redundancy = np.flatnonzero(levelled[dwell].any(axis=1)), repeats[dwell, 0]
         n_axes = ranks[dwell] + 1
         if len(live) < 1.5 * n_axes * redundancy + 12:

@@ -104,8 +104,8 @@ def main_lobe_bend(power: Array) -> float:
     lobes = lobes[lobes[:, 7] > np.sort(lobes[:, 7])[-1 - min(len(lobes), len(logs)) // 4] - 2]
     near, far = (2 * lobes[:, 7] - lobes[:, 7 - lag] - lobes[:, 7 + lag] for lag in (1, 2))
     # A parabola bends four times as much over two cells, unless a null is that near.
-    is_round = (far > 3.6 * near) & ((far < 6 * near) | (near > 1)) & (near > 0.04)
+    is_round = (far > 3.6 * near) & ((far < 6 * near) | (near > 1)) & (near > 0.04) & (near < 3)
     has_sidelobes = np.minimum(lobes[:, :3], lobes[:, 12:]).min(axis=1) > 1
-    if is_round.mean() > 0.7:
-        return float(np.median(near))
+    if is_round.mean() > 0.4:
+        return float(np.median(near[is_round]))
     return np.inf if np.mean(has_sidelobes & (near > 1.5)) > 0.7 else np.nan

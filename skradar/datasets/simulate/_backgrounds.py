@@ -101,6 +101,8 @@ def make_background(
     snr_db: ArrayLike = 6.0,
     doppler: ArrayLike | None = None,
     target_length: int = 1,
+    cell_offset: ArrayLike = 0.0,
+    range_rate: ArrayLike = 0.0,
     spill_label: int = 0,
     dtype: DTypeLike = np.complex128,
     random_state: Seed = None,
@@ -166,6 +168,12 @@ def make_background(
         Of each target, in cycles per pulse. The default is random in each dwell.
     target_length : int, default=1
         A target fills this many cells from its own on, each with a random phase.
+    cell_offset : float or array-like, default=0.0
+        Each target lies this far beyond the centre of its cell, from -0.5 to 0.5. Between two
+        cells it has sidelobes even in untapered range, and less power in its own.
+    range_rate : float or array-like, default=0.0
+        Cells that each target moves from one dwell to the next. It wraps round at the ends of
+        the range, and the label is in the nearest cell.
     spill_label : int, default=0
         The label of the other cells that the range response gives over a tenth of a background
         sample's energy. Pass the same value as a detector's ``ignore_label``.
@@ -236,6 +244,13 @@ def make_background(
             where = starts[place_targets(len(starts), n_stacked, n_targets, rng=target_rng)]
         else:
             where = place_targets(n_starts, n_stacked, cells=cells)
+        offsets = per_target("cell_offset", cell_offset, where.shape[1])
+        if np.abs(offsets).max() > 0.5:
+            raise ValueError(f"cell_offset must be from -0.5 to 0.5, but is {cell_offset}.")
+        rates = per_target("range_rate", range_rate, where.shape[1])
+        offsets = offsets + np.outer(np.arange(n_stacked), rates)
+        where = (where + np.rint(offsets).astype(int)) % n_starts
+        offsets -= np.rint(offsets)
         white = level if clutter_db is None else 1 + level * (modes is None)
         power = white[where] * 10 ** (per_target("snr_db", snr_db, where.shape[1]) / 10)
         cycles = target_rng.random(where.shape) - 0.5
@@ -244,7 +259,7 @@ def make_background(
         where = where[..., None] + np.arange(length)
         phase = target_rng.random((*where.shape, 1)) + cycles[..., None, None] * np.arange(n_pulses)
         tones = np.sqrt(power)[..., None, None] * np.exp(2j * np.pi * phase)
-        y[_add_targets(X, where, tones, response) > 0.1 * white] = spill_label
+        y[_add_targets(X, where, offsets, tones, response) > 0.1 * white] = spill_label
         y[np.arange(n_stacked)[:, None, None], where] = 1
     X[:, ~live], y[:, ~live] = 0, 0
     return (X[0], y[0]) if n_dwells is None else (X, y)
@@ -332,12 +347,19 @@ def _texture(
     return powers if powers.ndim == 2 else rng.choice(powers, n_drawn)[:, resolution_cell]
 
 
-def _add_targets(X: Array, where: Array, tones: Array, response: Array | None) -> Array:
-    """Add tones to X's cells ``where``, and return the energy that each cell gains."""
+def _add_targets(
+    X: Array, where: Array, offsets: Array, tones: Array, response: Array | None
+) -> Array:
+    """Add tones at ``offsets`` from X's cells ``where``, and return the energy each cell gains."""
     energy = np.empty(X.shape[:2])
     for block in block_slices(len(X), rows_per_block(X[0].size)):
         echo = np.zeros(X[block].shape, complex)
-        np.add.at(echo, (np.arange(len(echo))[:, None, None], where[block]), tones[block])
+        if offsets.any():
+            places = (where[block] + offsets[block, :, None]).reshape(len(echo), 1, -1)
+            delays = np.exp(-2j * np.pi * fft.fftfreq(X.shape[1])[:, None] * places)
+            echo += fft.ifft(delays @ tones[block].reshape(len(echo), -1, X.shape[2]), axis=1)
+        else:
+            np.add.at(echo, (np.arange(len(echo))[:, None, None], where[block]), tones[block])
         echo = _spread(echo, None if response is None else response / response.mean())
         X[block] += echo
         energy[block] = np.vecdot(echo, echo).real

@@ -271,7 +271,7 @@ def survey(
     is_open = ~is_fixed & ~beside_sure_targets(highest, step, _total_power(stack, plan.scale))
     if has_targets:
         rare += 10 * np.log10(noise.level(SHOULDER) / noise.level(plan.pfa))
-        is_open &= ~in_moving_targets(highest, step, rare)
+        is_open &= ~in_moving_targets(highest, step, float(rare))
     if seeks_tones:
         sharpness, is_cleared = tone_sharpness(stack, highest, step)
         is_open &= sharpness < TONE

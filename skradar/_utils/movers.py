@@ -6,13 +6,14 @@ move.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 from scipy.ndimage import maximum_filter1d
 
-from skradar._utils.arrays import power_of
+from skradar._utils.arrays import energy_of, power_of
 from skradar._utils.covariance import power_off_axes
 from skradar._utils.training import Training
 from skradar._utils.validation import Array
@@ -82,20 +83,41 @@ def _convoy(weights: Array, rows: Array, redundancy: float) -> Iterator[tuple[Ar
             yield found
 
 
-def _crowd(weights: Array, rows: Array, redundancy: float) -> Iterator[tuple[Array, float]]:
-    """Yield the same for each of several steady tones that have an axis to themselves."""
-    leverage = np.vecdot(weights, weights).real
-    is_top = leverage == maximum_filter1d(leverage, 2 * int(redundancy) + 1)
-    cells = np.flatnonzero(is_top & (leverage * redundancy > 0.3) & ~_is_static(rows))
-    spectra = power_of(np.fft.fft(rows[cells], 4 * rows.shape[1]))
-    is_tone = 4 * spectra.max(axis=1) > 0.85 * spectra.sum(axis=1)
-    dopplers = np.exp(0.5j * np.pi * spectra[is_tone].argmax(axis=1) / rows.shape[1])
-    # Spikes of narrow clutter are nearly tones too, but all at one Doppler.
-    if rows.shape[1] >= 8 and len(dopplers) >= 3 and abs(dopplers.mean()) < 0.95:
-        for amplitudes in weights[cells[is_tone]].conj() @ weights.T:
-            power = power_of(amplitudes)
-            quiet = float(np.sort(power)[: -len(rows) // 3].mean())
-            yield amplitudes * (power > 0.1 * power.max()), quiet
+def _tones(rows: Array) -> tuple[Array, Array]:
+    """Return the share of each row's power that one tone explains, and its turn for each pulse."""
+    spectra = power_of(np.fft.fft(rows, 16 * rows.shape[1]))
+    turns = np.exp(2j * np.pi * spectra.argmax(axis=1) / spectra.shape[1])
+    return 16 * spectra.max(axis=1) / spectra.sum(axis=1), turns
+
+
+def _crowd(
+    weights: Array, rows: Array, gain: Array, redundancy: float
+) -> Iterator[tuple[Array, float]]:
+    """Yield the same for each of several steady tones. ``gain`` has levelled the cells."""
+    if rows.shape[1] < 8:
+        return
+    leverage, reach = np.vecdot(weights, weights).real, 2 * int(redundancy) + 1
+    has_axis = (leverage == maximum_filter1d(leverage, reach)) & (leverage * redundancy > 0.3)
+    # Levelling raises a target's sidelobes where the background is lower, which hides its leverage.
+    power = energy_of(rows) / gain**2
+    is_top = power == maximum_filter1d(power, 4 * reach + 1)
+    cells = np.flatnonzero((has_axis | is_top) & ~_is_static(rows))
+    purity, turns = _tones(rows[cells])
+    # Spikes of narrow clutter are nearly tones too, but all at one Doppler: the purer, the more so.
+    is_tone = has_axis[cells] & (purity > 0.87)
+    if np.count_nonzero(is_tone) < 3 or abs(turns[is_tone].mean()) > 0.95:
+        is_tone[:] = False
+    pure = turns[purity > 0.97]
+    if len(pure) and np.abs(pure - pure[0]).max() * rows.shape[1] > 2:
+        is_tone |= purity > 0.97
+    for cell in cells[is_tone]:
+        amplitudes = weights @ weights[cell].conj()
+        power = power_of(amplitudes)
+        plain = power * (gain[cell] / gain) ** 2
+        quiet = np.sort([power, plain])[:, : -len(rows) // 3].mean(axis=1).min()
+        # The other tones have a part in this direction too.
+        is_own = (np.abs(np.arange(len(rows)) - cell) <= 2 * reach) & (plain > 0.1 * plain[cell])
+        yield amplitudes * is_own, float(quiet)
 
 
 def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
@@ -106,6 +128,7 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
     if np.any(ranks * ~is_likely):
         leverage = power_off_axes(levelled, covariance, covariance.rank)[1]
         is_likely |= leverage.max(axis=1) > _MIN_LEVERAGE
+        is_likely |= leverage.max(axis=1) > _PEAK * np.median(leverage, axis=1)
     for dwell in np.flatnonzero((ranks > 0) & is_likely):
         live, redundancy = np.flatnonzero(levelled[dwell].any(axis=1)), repeats[dwell, 0]
         n_axes = ranks[dwell] + 1
@@ -114,8 +137,8 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
         weights = levelled[dwell, live] @ covariance.whitening(1.0)[dwell, :, :n_axes]
         to_noise = gain[dwell, live] / noise[dwell]
         rows = stack[dwell, live] * to_noise
-        inputs = weights, rows, redundancy
-        for amplitudes, quiet in list(_convoy(*inputs)) or _crowd(*inputs):
+        crowd = _crowd(weights, rows, gain[dwell, live, 0], redundancy)
+        for amplitudes, quiet in chain(_convoy(weights, rows, redundancy), crowd):
             power = power_of(amplitudes)
             signature = _signature(amplitudes, rows, redundancy)
             excess = power / (_PEAK * max(quiet, 0.5 / power_of(signature).sum()))

@@ -12,6 +12,7 @@ from skradar._utils.arrays import in_precision_of, power_of, spread_evenly
 from skradar._utils.correlation import measure_correlation
 from skradar._utils.level import median_of
 from skradar._utils.level_humps import MIN_DWELLS, find_humps, hump_width, opened
+from skradar._utils.movers import without_tones
 from skradar._utils.offset import without_offsets
 from skradar._utils.parallel import block_slices, rows_per_block
 from skradar._utils.validation import Array, as_numeric
@@ -131,7 +132,8 @@ def _map_along(
     looks = 0.5 if axes is not None and np.isrealobj(axes) else 1.0
     humps = mapped(lambda piece: piece if axes is None else piece @ axes, looks)
     # Only Doppler bins part the vehicles of a convoy, which fill other axes as clutter does.
-    if humps is None or (in_bins := mapped(fft, 1.0)) is None:
+    # Slow ones fill even those, so their tones are taken off.
+    if humps is None or (in_bins := mapped(lambda piece: fft(without_tones(piece)), 1.0)) is None:
         return None
     heights = humps.heights * maximum_filter1d(in_bins.heights.max(axis=0) > 0, 2 * step + 1)
     return Humps(heights, humps.n_dwells) if heights.any() else None

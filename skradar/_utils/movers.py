@@ -25,6 +25,9 @@ _MIN_CONTRAST = 20.0
 # A peak over the mean of those others, which Gaussian cells reach once in 1e8.
 _PEAK = 40.0
 _MAX_RESOLUTION_CELLS = 20
+# In so many pulses, one tone explains this share of a strong, steady target, and seldom of clutter.
+_TONE_PULSES, _PURE = 8, 0.97
+_MOST_TONES = 6
 
 
 class Mover(NamedTuple):
@@ -90,11 +93,25 @@ def _tones(rows: Array) -> tuple[Array, Array]:
     return 16 * spectra.max(axis=1) / spectra.sum(axis=1), turns
 
 
+def without_tones(stack: Array) -> Array:
+    """Project each dwell off its strongest cell, as long as that is a pure, moving tone."""
+    if stack.shape[2] < _TONE_PULSES or stack.dtype.kind != "c":
+        return stack
+    stack = stack / max(np.abs(stack).max(), 1e-300)
+    for _ in range(_MOST_TONES):
+        tops = stack[np.arange(len(stack)), energy_of(stack).argmax(axis=1)]
+        if not (is_tone := (_tones(tops)[0] > _PURE) & ~_is_static(tops)).any():
+            break
+        units = (tops[is_tone] / np.linalg.norm(tops[is_tone], axis=1, keepdims=True))[:, None]
+        stack[is_tone] -= stack[is_tone] @ units.conj().mT * units
+    return stack
+
+
 def _crowd(
     weights: Array, rows: Array, gain: Array, redundancy: float
 ) -> Iterator[tuple[Array, float]]:
     """Yield the same for each of several steady tones. ``gain`` has levelled the cells."""
-    if rows.shape[1] < 8:
+    if rows.shape[1] < _TONE_PULSES:
         return
     leverage, reach = np.vecdot(weights, weights).real, 2 * int(redundancy) + 1
     has_axis = (leverage == maximum_filter1d(leverage, reach)) & (leverage * redundancy > 0.3)
@@ -107,9 +124,9 @@ def _crowd(
     is_tone = has_axis[cells] & (purity > 0.87)
     if np.count_nonzero(is_tone) < 3 or abs(turns[is_tone].mean()) > 0.95:
         is_tone[:] = False
-    pure = turns[purity > 0.97]
+    pure = turns[purity > _PURE]
     if len(pure) and np.abs(pure - pure[0]).max() * rows.shape[1] > 2:
-        is_tone |= purity > 0.97
+        is_tone |= purity > _PURE
     for cell in cells[is_tone]:
         amplitudes = weights @ weights[cell].conj()
         power = power_of(amplitudes)

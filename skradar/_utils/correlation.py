@@ -74,8 +74,9 @@ def within_main_lobes(found: Correlation, power: Array) -> Correlation:
     """
     if np.isnan(bend := main_lobe_bend(power)):
         return found
-    shown = Correlation(np.exp(-bend / 4) ** np.arange(int(3 / bend**0.5) + 1) ** 2)
-    return found if 0.8 * shown.step <= found.step <= 2 * shown.step else shown
+    # This bell fits the usual tapers. Without one, its step is a little over the sidelobes' period.
+    shown = Correlation(np.exp(-bend / 6) ** np.arange(int(3.7 / bend**0.5) + 1) ** 2)
+    return found if 0.65 * shown.step <= found.step <= 2 * shown.step else shown
 
 
 def measure_correlation(X: Array) -> Correlation:

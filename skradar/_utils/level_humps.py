@@ -220,6 +220,19 @@ def _in_each_channel(each: _Mean, shape: Array, step: int) -> Array:
     return np.where(is_near, np.maximum(heights, -0.7), 0)
 
 
+def _beside_passing_targets(power: Array, rough: Array, floors: Array, step: int) -> Array:
+    """Say which cells (n_dwells, n_cells) hold the sidelobes that a mover smears into a hump."""
+    weights = np.divide(1, floors, out=np.zeros_like(floors), where=floors > 0)
+    total = weights @ power
+    is_peak = (total > 30 * (weights @ rough)) & (total == _most(total, 8 * step + 1))
+    # What comes and goes in one place does not pass.
+    counts = is_peak.sum(axis=0)
+    is_peak &= (2 * step + 3) * _mean(counts * 1.0, 2 * step + 3) < 0.7 * counts.sum()
+    if not is_peak.any():
+        return is_peak
+    return in_lobes(sidelobe_shares(total, is_peak)[0], total > 0, 0.2, 0.8)
+
+
 def find_humps(power: Array, step: int, looks: float, has_targets: bool) -> Array:
     """Return the heights (n_channels, n_cells) of the clutter in at least `MIN_DWELLS` dwells.
 
@@ -232,11 +245,8 @@ def find_humps(power: Array, step: int, looks: float, has_targets: bool) -> Arra
     lowest = np.quantile(np.where(rough > 0, rough, rough.max()), 0.2, axis=1)
     if not np.any(rough.max(axis=1) > np.exp(by_chance) * lowest):
         return np.zeros_like(rough)
-    # A target that moves slowly would leave its sidelobes on the map.
-    relative = np.divide(1, lowest, out=np.zeros_like(lowest), where=lowest > 0)
-    total = relative @ power
-    if (is_passing := total > 30 * (relative @ rough)).any():
-        power *= ~in_lobes(sidelobe_shares(total, is_passing)[0], total > 0, 0.2, 0.8)[:, None]
+    if (is_beside := _beside_passing_targets(power, rough, lowest, step)).any():
+        power *= ~is_beside[:, None]
         rough = _rough_means(power)
     each = _means(power, rough, step, looks)
     # The channels together show the foot of a hump better than each does, and chance less.

@@ -26,7 +26,7 @@ _MIN_CONTRAST = 20.0
 _PEAK = 40.0
 _MAX_RESOLUTION_CELLS = 20
 # In so many pulses, one tone explains this share of a strong, steady target, and seldom of clutter.
-_TONE_PULSES, _PURE = 8, 0.97
+_TONE_PULSES, _PURE, _NEARLY_PURE = 8, 0.97, 0.87
 _MOST_TONES = 6
 
 
@@ -66,6 +66,13 @@ def _is_static(rows: Array) -> Array:
     return np.abs(rows.sum(axis=-1)) ** 2 > 0.5 * rows.shape[-1] * np.vecdot(rows, rows).real
 
 
+def _tones(rows: Array) -> tuple[Array, Array]:
+    """Return the share of each row's power that one tone explains, and its turn for each pulse."""
+    spectra = power_of(np.fft.fft(rows, 32 * rows.shape[1]))
+    turns = np.exp(2j * np.pi * spectra.argmax(axis=1) / spectra.shape[1])
+    return 32 * spectra.max(axis=1) / spectra.sum(axis=1), turns
+
+
 def _signature(amplitudes: Array, rows: Array, redundancy: float) -> Array:
     """Return the row that cells hold in these amplitudes, less what clutter lends it by chance."""
     energy = power_of(amplitudes).sum()
@@ -82,15 +89,12 @@ def _convoy(weights: Array, rows: Array, redundancy: float) -> Iterator[tuple[Ar
     if found := _lone_direction(weights, redundancy):
         power = power_of(found[0])
         is_wide = power.sum() ** 2 > _MAX_RESOLUTION_CELLS * redundancy * (power @ power)
-        if not (is_wide or _is_static(_signature(found[0], rows, redundancy))):
+        signature = _signature(found[0], rows, redundancy)
+        # Near-range clutter may be little more than one cell, which wraps round to the last.
+        is_first = min(top := power.argmax(), len(rows) - top) <= redundancy
+        is_near = is_first and _tones(signature[None])[0][0] < _NEARLY_PURE
+        if not (is_wide or is_near or _is_static(signature)):
             yield found
-
-
-def _tones(rows: Array) -> tuple[Array, Array]:
-    """Return the share of each row's power that one tone explains, and its turn for each pulse."""
-    spectra = power_of(np.fft.fft(rows, 16 * rows.shape[1]))
-    turns = np.exp(2j * np.pi * spectra.argmax(axis=1) / spectra.shape[1])
-    return 16 * spectra.max(axis=1) / spectra.sum(axis=1), turns
 
 
 def without_tones(stack: Array) -> Array:
@@ -121,12 +125,12 @@ def _crowd(
     cells = np.flatnonzero((has_axis | is_top) & ~_is_static(rows))
     purity, turns = _tones(rows[cells])
     # Spikes of narrow clutter are nearly tones too, but all at one Doppler: the purer, the more so.
-    is_tone = has_axis[cells] & (purity > 0.87)
+    is_tone = has_axis[cells] & (purity > _NEARLY_PURE)
     if np.count_nonzero(is_tone) < 3 or abs(turns[is_tone].mean()) > 0.95:
         is_tone[:] = False
-    pure = turns[purity > _PURE]
-    if len(pure) and np.abs(pure - pure[0]).max() * rows.shape[1] > 2:
-        is_tone |= purity > _PURE
+    for least, apart in [(_PURE, 0.75), (0.995, 2 / rows.shape[1])]:
+        if len(pure := turns[purity > least]) and np.abs(pure - pure[:, None]).max() > apart:
+            is_tone |= purity > _PURE
     for cell in cells[is_tone]:
         amplitudes = weights @ weights[cell].conj()
         power = power_of(amplitudes)
@@ -160,7 +164,9 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
             signature = _signature(amplitudes, rows, redundancy)
             excess = power / (_PEAK * max(quiet, 0.5 / power_of(signature).sum()))
             power /= gain[dwell, live, 0] ** 2
-            height = power / (maximum_filter1d(power, 2 * int(redundancy) + 1) + 1e-300)
+            # Without a taper, sidelobes fall smoothly, so they are compared with farther cells.
+            reach = int(redundancy) if redundancy > _MIN_REDUNDANCY else 16
+            height = power / (maximum_filter1d(power, 2 * reach + 1, mode="wrap") + 1e-300)
             # Sidelobes stay suppressed.
             cells = np.flatnonzero((excess > 1) & (height > 0.1))
             if not len(cells):

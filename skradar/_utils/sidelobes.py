@@ -1,7 +1,8 @@
 """The range sidelobes of strong targets, which would pass for the background that they cover.
 
 They are smooth or a comb, so they falsify its correlation, its looks and its texture. And they fill
-every strength from the noise up to the target's, as the tail of spiky clutter does.
+every strength from the noise up to the target's, as the tail of spiky clutter does. Range
+is taken to be circular, as a range FFT is.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import fft
 from scipy.ndimage import grey_closing, maximum_filter1d
 
 from skradar._utils.arrays import frames_of
-from skradar._utils.level import cells_around, median_of, running_median
+from skradar._utils.level import median_of, running_median
 from skradar._utils.validation import Array
 
 # The level is a median within this many cells: twice the widest usual main lobe.
@@ -27,9 +28,8 @@ def _skirts(is_lit: Array, dwells: Array, cells: Array) -> Array:
     is_lit = grey_closing(is_lit, 3, axes=1)  # This bridges the nulls between sidelobes.
     sides = []
     for side in (-1, 1):
-        offsets = side * np.arange(1, _REACH + 1)
-        index, exists = cells_around(dwells, cells, offsets, is_lit.shape[1])
-        sides.append(np.logical_and.accumulate(is_lit.take(index) | ~exists, axis=1).sum(axis=1))
+        beside = (cells[:, None] + side * np.arange(1, _REACH + 1)) % is_lit.shape[1]
+        sides.append(np.logical_and.accumulate(is_lit[dwells[:, None], beside], axis=1).sum(axis=1))
     return np.minimum(*sides)
 
 
@@ -53,12 +53,17 @@ def sidelobe_shares(power: Array, is_peak: Array | None = None) -> tuple[Array, 
         return np.zeros(power.shape), np.zeros(power.shape)
     level = np.exp(level - np.median(level[live]), dtype=float)
     sizes, peaks = np.zeros((2, *power.shape))
-    sizes[dwells, cells] = _skirts(rest > swing, dwells, cells) ** 2 * level[dwells, cells]
-    peaks[dwells, cells] = np.exp(rest[dwells, cells]) * level[dwells, cells] / np.expm1(swing)
-    # A range FFT is circular.
+    skirts, around = _skirts(rest > swing, dwells, cells), level[dwells, cells]
+    # The cells beside a lone spike may be lit by chance, but far less than by its sidelobes.
+    skirts *= np.roll(logs, 1, axis=1)[dwells, cells] > logs[dwells, cells] - 11
+    sizes[dwells, cells] = skirts**2 * around
+    peaks[dwells, cells] = (skirts > 0) * np.exp(rest[dwells, cells]) * around / np.expm1(swing)
     n_cells = power.shape[1]
     kernel = np.maximum(np.abs(fft.fftfreq(n_cells, 1 / n_cells)), 1) ** -2.0
     falling = fft.irfft(fft.rfft(sizes) * fft.rfft(kernel), n_cells)
+    # Where far cells are much lower than that, a taper has kept the sidelobes out of them.
+    is_tapered = np.mean(live & (falling > 5 * level), axis=1, keepdims=True) > 0.2
+    level = np.maximum(level, is_tapered * np.max(level * (sizes > 0), axis=1, keepdims=True))
     flat = _FLAT * maximum_filter1d(peaks, 16 * _REACH + 1)
     return np.where(live, falling / level, 0), np.where(live, flat / level, 0)
 
@@ -93,7 +98,7 @@ def main_lobe_bend(power: Array) -> float:
     or have been added after the range filter.
     """
     logs = np.log(power)
-    logs = np.pad(logs - median_of(logs, power > 0), ((0, 0), (7, 7)), constant_values=-np.inf)
+    logs = np.pad(logs - median_of(logs, power > 0), ((0, 0), (7, 7)), mode="wrap")
     lobes = frames_of(logs, 15, 1)
     lobes = lobes[(lobes[..., 7] > _STRONG) & (lobes[..., 7] > lobes[..., 6])]
     before, after = lobes[:, 4:6].max(axis=1), lobes[:, 9:11].max(axis=1)
@@ -102,9 +107,11 @@ def main_lobe_bend(power: Array) -> float:
         return np.nan
     # The weaker ones are sidelobes, or bent by noise.
     lobes = lobes[lobes[:, 7] > np.sort(lobes[:, 7])[-1 - min(len(lobes), len(logs)) // 4] - 2]
-    near, far = (2 * lobes[:, 7] - lobes[:, 7 - lag] - lobes[:, 7 + lag] for lag in (1, 2))
+    near, far, wide = (2 * lobes[:, 7] - lobes[:, 7 - k] - lobes[:, 7 + k] for k in (1, 2, 5))
     # A parabola bends four times as much over two cells, unless a null is that near.
-    is_round = (far > 3.6 * near) & ((far < 6 * near) | (near > 1)) & (near > 0.04) & (near < 3)
+    is_round = (far > 3.6 * near) & ((far < 6 * near) | (near > 1)) & (near < 3)
+    # The top of a hump of clutter may be round by chance, but is wider or fades on the way down.
+    is_round &= (near > 0.08) & ((wide > 23 * near) | (near > 0.3))
     has_sidelobes = np.minimum(lobes[:, :3], lobes[:, 12:]).min(axis=1) > 1
     if is_round.mean() > 0.4:
         return float(np.median(near[is_round]))

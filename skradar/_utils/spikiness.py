@@ -141,8 +141,11 @@ def fit_spiky_tail(
         return found
     # A target's main lobe runs on from the bulk as a tail does, but its peak stands apart. Peaks
     # make the clutter's tail a little too high, so they count only if they lower it plainly.
-    of_peaks = _fit_tail(_as_peaks(scores, redundancy), *options)
-    return of_peaks if of_peaks.threshold < found.threshold - 1 else found
+    peaks = _as_peaks(scores, redundancy)
+    of_peaks = _fit_tail(peaks, *options)
+    # Peaks in over 1% of the cells are clutter, unless they reach as far as sidelobes do.
+    is_crowd = np.mean(peaks > of_peaks.threshold) > pfa + 0.01 * round(redundancy)
+    return of_peaks if of_peaks.threshold < found.threshold - (15 if is_crowd else 1) else found
 
 
 def _as_peaks(scores: Array, redundancy: float) -> Array:

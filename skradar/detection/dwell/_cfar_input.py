@@ -192,10 +192,9 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
     if is_auto(n_integrated) and power.shape[1] >= 16:
         found = measure_power_correlation(power, max(_looks_apart(power), 0.5))
         correlation = within_main_lobes(found, total)
-        measured, error = measure_looks(power, correlation.step)
         if correlation.step > found.step:
-            # The waves were noise, or sidelobes cover it. Those hardly differ a whole step apart.
-            measured, error = measure_looks(plain, 3 * correlation.step // 2)
+            power = plain  # Those waves were its noise.
+        measured, error = measure_looks(power, correlation.step)
         measured *= 1 - np.sum(np.abs(correlation.every(correlation.step).coefficients[1:2]) ** 2)
         error *= np.sqrt(correlation.redundancy)
         if not 0.1 + 3 * error < np.log(measured) < np.log(1e4):

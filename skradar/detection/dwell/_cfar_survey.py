@@ -258,7 +258,8 @@ def survey(
             )
             room = 1.0 if sign > 2 else excess + doubt
             found = _find_tail(scores, sharpness[is_live & ~is_out], room, fit) or found
-        if found.source == "analytic":
+        is_local = is_doubted and in_spiky_stretches(peaks, is_live & ~is_out, step).any()
+        if found.source == "analytic" and not is_local:
             low, high = found.pfa_interval
             return with_formula(low * plan.pfa ** (slight - 1), high, slight)
 

@@ -21,7 +21,6 @@ from skradar._utils.validation import DWELLS, Array, check_integer, check_option
 from skradar.detection.calibration import BaseDetector
 from skradar.detection.dwell._cfar_suspects import (
     beside_sure_targets,
-    in_fixed_targets,
     in_moving_targets,
 )
 from skradar.detection.dwell._homogeneous import Homogeneous, make_homogeneous, noise_of
@@ -162,10 +161,7 @@ class CovarianceDetector(BaseDetector):
             scores = self._statistic(stack)
             if (is_live := scores > -SCORE_LIMIT_DB).any():
                 step = self._reference.step
-                rare = self._law_db(np.array([0.01]))[0]
-                is_out = in_moving_targets(scores, step, rare) | in_fixed_targets(
-                    scores > rare, step
-                )
+                is_out = in_moving_targets(scores, step, self._law_db(np.array([0.01]))[0])
                 is_out |= beside_sure_targets(np.where(is_live, scores, -np.inf), step)
                 scores = scores[~is_out]
             self._blind = self._check_law(scores)._replace(n_negatives=0)

@@ -105,3 +105,25 @@ def test_a_fall_and_a_ripple_have_the_level_asked_for():
     assert np.abs(np.mean(np.abs(X) ** 2, axis=(0, 2)) / expected - 1).max() < 0.1
     with pytest.raises(ValueError, match="fall_cell"):
         make_background(fall_db=40, fall_cell=256)
+
+
+def test_a_target_between_two_cells_has_the_sidelobes_of_a_sinc():
+    noise, _ = make_background(random_state=0)
+    X, y = make_background(cells=[100], cell_offset=0.3, snr_db=20, random_state=0)
+    distances = np.arange(256) - 100.3
+    expected = 10 * np.abs(np.sinc(distances) / np.sinc(distances / 256))
+    np.testing.assert_allclose(np.abs(X - noise), np.tile(expected[:, None], 16), atol=1e-9)
+    assert np.flatnonzero(y).tolist() == [100]
+    with pytest.raises(ValueError, match="cell_offset must be from"):
+        make_background(cells=[100], cell_offset=0.6)
+
+
+def test_a_moving_target_is_labelled_in_its_strongest_cell():
+    X, y = make_background(
+        6, cells=[10, 253], range_rate=[-0.72, 1.12], snr_db=40, taper="hann", random_state=0
+    )
+    assert np.nonzero(y[:, 5:20])[1].tolist() == [5, 4, 4, 3, 2, 1]
+    power = np.abs(X).sum(axis=2)
+    power[:, 5:20] = 0
+    assert power.argmax(axis=1).tolist() == [253, 254, 255, 0, 1, 3]
+    assert y[np.arange(6), power.argmax(axis=1)].all()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc, betaincinv, hyp2f1
 
 from skradar._utils.arrays import energy_of, spread_evenly
-from skradar._utils.sidelobes import away_from_targets, main_lobe_bend
+from skradar._utils.sidelobes import away_from_targets, main_lobe_bend, may_have_sidelobes
 from skradar._utils.validation import Array, as_numeric
 
 # Cells whose amplitudes correlate less than this count as independent.
@@ -15,8 +15,6 @@ INDEPENDENT_BELOW = 0.2
 MAX_LAG = 32
 # Enough samples to measure a coefficient to 0.01.
 SAMPLES_READ = 2**14
-# The sidelobes of a cell with less than this many times the low cells' power move few phases.
-_SIDELOBES_FROM = 500
 
 _COEFFICIENTS = np.linspace(0, 1, 65)
 # What the phases of complex Gaussian samples show of each coefficient.
@@ -87,11 +85,7 @@ def measure_correlation(X: Array) -> Correlation:
     """
     sample = sample_of(X)
     power = energy_of(sample)
-    ordered = np.sort(power, axis=None)
-    if (
-        not ordered[-1]
-        > _SIDELOBES_FROM * ordered[(3 * np.sum(ordered == 0) + len(ordered)) // 4 - 1]
-    ):
+    if not may_have_sidelobes(power):
         return _of_phases(sample)
     return within_main_lobes(_of_phases(away_from_targets(sample, power)), power)
 

@@ -1,8 +1,8 @@
 """The range sidelobes of strong targets, which would pass for the background that they cover.
 
 They are smooth or a comb, so they falsify its correlation, its looks and its texture. And they fill
-every strength from the noise up to the target's, as the tail of spiky clutter does. Range
-is taken to be circular, as a range FFT is.
+every strength from the noise up to the target's, as the tail of spiky clutter does. Range is
+taken to be circular, as a range FFT is.
 """
 
 import numpy as np
@@ -15,12 +15,24 @@ from skradar._utils.validation import Array
 
 # The level is a median within this many cells: twice the widest usual main lobe.
 _REACH = 32
-# A peak stands so many times as far over the level as the top tenth of the cells does, in dB.
-_PEAK = 3.5
+# A peak stands so many times as far over the level as the top tenth of the cells does, in dB. And
+# its log power is this far over it, as a median lags behind at the end of a slope.
+_PEAK, _LEAST_PEAK = 3.5, 1.8
 # The sidelobes of a Hamming taper stay at this share of the peak.
 _FLAT = 2e-5
 # Noise hardly bends a main lobe whose log power is this far over it.
 _STRONG = 4.6
+# Cells beyond most main lobes, where the sidelobes of untapered range are still high.
+_RING = np.r_[-20:-8, 9:21]
+
+
+def may_have_sidelobes(power: Array) -> bool:
+    """Say quickly whether some dwell's highest cell may have sidelobes that cover many others."""
+    if not len(live := np.sort(power[power > 0])) or live[-1] < 500 * (low := live[len(live) // 4]):
+        return False
+    ring = np.take_along_axis(power, (power.argmax(axis=1)[:, None] + _RING) % power.shape[1], 1)
+    around, top = np.sort(ring)[:, len(_RING) // 2], power.max(axis=1)
+    return bool(np.any((top > 30 * around) & ((around > 2 * low) | (top > 1e4 * low))))
 
 
 def _skirts(is_lit: Array, dwells: Array, cells: Array) -> Array:
@@ -47,7 +59,7 @@ def sidelobe_shares(power: Array, is_peak: Array | None = None) -> tuple[Array, 
     rest = np.where(live, logs - level, -np.inf)
     # The upper quartile is out of the skirts' reach, as the top tenth may not be.
     swing = 1.8 * max(np.quantile(rest[live], 0.75), 1e-3) if live.any() else np.inf
-    is_peak = rest > _PEAK * swing if is_peak is None else is_peak & live
+    is_peak = rest > max(_PEAK * swing, _LEAST_PEAK) if is_peak is None else is_peak & live
     dwells, cells = np.nonzero(is_peak & (logs == maximum_filter1d(logs, 9)))
     if not len(dwells):
         return np.zeros(power.shape), np.zeros(power.shape)

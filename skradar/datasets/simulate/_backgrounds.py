@@ -246,7 +246,7 @@ def make_background(
             where = place_targets(n_starts, n_stacked, cells=cells)
         offsets = per_target("cell_offset", cell_offset, where.shape[1])
         if np.abs(offsets).max() > 0.5:
-            raise ValueError(f"cell_offset must be from -0.5 to 0.5, but is {cell_offset}.")
+            raise ValueError(f"cell_offset must be from -0.5 to 0.5, but is {cell_offset!r}.")
         rates = per_target("range_rate", range_rate, where.shape[1])
         offsets = offsets + np.outer(np.arange(n_stacked), rates)
         where = (where + np.rint(offsets).astype(int)) % n_starts

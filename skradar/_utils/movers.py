@@ -84,14 +84,19 @@ def _signature(amplitudes: Array, rows: Array, redundancy: float) -> Array:
     return signature - (weights * is_chance * is_clutter) @ axes
 
 
-def _convoy(weights: Array, rows: Array, redundancy: float) -> Iterator[tuple[Array, float]]:
-    """Yield what `_lone_direction` finds, if that is a few moving targets."""
+def _convoy(
+    weights: Array, rows: Array, gain: Array, redundancy: float
+) -> Iterator[tuple[Array, float]]:
+    """Yield what `_lone_direction` finds, if that is a few moving targets.
+
+    ``gain`` has levelled the cells.
+    """
     if found := _lone_direction(weights, redundancy):
         power = power_of(found[0])
         is_wide = power.sum() ** 2 > _MAX_RESOLUTION_CELLS * redundancy * (power @ power)
         signature = _signature(found[0], rows, redundancy)
         # Near-range clutter may be little more than one cell, which wraps round to the last.
-        is_first = min(top := power.argmax(), len(rows) - top) <= redundancy
+        is_first = min(top := np.argmax(power / gain**2), len(rows) - top) <= redundancy
         is_near = is_first and _tones(signature[None])[0][0] < _NEARLY_PURE
         if not (is_wide or is_near or _is_static(signature)):
             yield found
@@ -114,7 +119,7 @@ def without_tones(stack: Array) -> Array:
 def _crowd(
     weights: Array, rows: Array, gain: Array, redundancy: float
 ) -> Iterator[tuple[Array, float]]:
-    """Yield the same for each of several steady tones. ``gain`` has levelled the cells."""
+    """Yield the same for each of several steady tones."""
     if rows.shape[1] < _TONE_PULSES:
         return
     leverage, reach = np.vecdot(weights, weights).real, 2 * int(redundancy) + 1
@@ -158,8 +163,8 @@ def find_movers(stack: Array, training: Training) -> Iterator[Mover]:
         weights = levelled[dwell, live] @ covariance.whitening(1.0)[dwell, :, :n_axes]
         to_noise = gain[dwell, live] / noise[dwell]
         rows = stack[dwell, live] * to_noise
-        crowd = _crowd(weights, rows, gain[dwell, live, 0], redundancy)
-        for amplitudes, quiet in chain(_convoy(weights, rows, redundancy), crowd):
+        inputs = weights, rows, gain[dwell, live, 0], redundancy
+        for amplitudes, quiet in chain(_convoy(*inputs), _crowd(*inputs)):
             power = power_of(amplitudes)
             signature = _signature(amplitudes, rows, redundancy)
             excess = power / (_PEAK * max(quiet, 0.5 / power_of(signature).sum()))

@@ -84,7 +84,7 @@ def measure_correlation(X: Array) -> Correlation:
     sidelobes of strong targets.
     """
     sample = sample_of(X)
-    power = energy_of(sample)
+    power = energy_of(sample / np.float64(max(float(np.abs(sample).max()), 1e-300)))
     if not may_have_sidelobes(power):
         return _of_phases(sample)
     return within_main_lobes(_of_phases(away_from_targets(sample, power)), power)

@@ -31,6 +31,8 @@ def in_fixed_targets(is_high: Array, step: int) -> Array:
 def _on_straight_tracks(is_high: Array, step: int) -> Array:
     """Return the lines through (n_dwells, n_cells) that are high in most dwells, and that move."""
     n_dwells, n_cells = is_high.shape
+    if is_high.any(axis=1).mean() <= 0.5:
+        return np.zeros_like(is_high)
     pitch = max(step // 2, 1)
     reach = min(n_cells // 2, _FARTHEST_DRIFT) // pitch
     drifts = pitch * np.arange(-reach, reach + 1)
@@ -77,7 +79,10 @@ def in_spiky_stretches(peaks: Array, is_open: Array, step: int) -> Array:
 
 
 def in_sidelobes(peaks: Array, step: int, strong: float, power: Array | None = None) -> Array:
-    """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled."""
+    """Say which cells lie beside one over ``strong`` dB, if range is tapered or oversampled.
+
+    Given the cells' ``power``, add those that its sidelobes are seen to reach, in any range.
+    """
     nearby = maximum_filter1d(peaks, 10 * step + 1) if step > 1 else peaks
     is_beside = (nearby > strong) & (nearby > peaks)
     if power is None or not len(dwells := np.flatnonzero(np.any(peaks > strong, axis=1))):

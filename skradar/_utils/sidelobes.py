@@ -26,6 +26,7 @@ _STRONG = 4.6
 _RING = np.r_[-20:-8, 9:21]
 
 
+@np.errstate(all="ignore")
 def may_have_sidelobes(power: Array) -> bool:
     """Say quickly whether some dwell's highest cell may have sidelobes that cover many others."""
     if not len(live := np.sort(power[power > 0])) or live[-1] < 500 * (low := live[len(live) // 4]):
@@ -128,3 +129,12 @@ def main_lobe_bend(power: Array) -> float:
     if is_round.mean() > 0.4:
         return float(np.median(near[is_round]))
     return np.inf if np.mean(has_sidelobes & (near > 1.5)) > 0.7 else np.nan
+
+
+def cover_the_range(power: Array) -> bool:
+    """Say whether the sidelobes of strong targets leave less than a fifth of the cells alone."""
+    # Wide main lobes may crowd the range too, but leave the cells between them as they are.
+    if not may_have_sidelobes(power) or main_lobe_bend(power) < 0.3:
+        return False
+    falling, flat = (np.quantile(part[power > 0], 0.2) for part in sidelobe_shares(power))
+    return bool(falling > 0.1 and flat > 0.003)

@@ -19,7 +19,7 @@ from skradar._utils.level import median_of
 from skradar._utils.level_targets import mean_of_known
 from skradar._utils.sample_kind import as_real, guess_scale, is_real_valued, measure_lean
 from skradar._utils.scales import SCALES, to_power
-from skradar._utils.sidelobes import away_from_targets
+from skradar._utils.sidelobes import away_from_targets, cover_the_range
 from skradar._utils.validation import Array, check_option
 from skradar.detection.dwell._cfar import cell_looks
 from skradar.detection.dwell._cfar_plan import is_auto
@@ -186,17 +186,20 @@ def read_input(stack: Array, scale: str, n_integrated: Any, whole: Array) -> Rea
     with np.errstate(all="ignore"):
         power = to_power(sample_of(stack, 2**16), scale, whole)[0]
         total = power.sum(axis=2)
-        plain = _without_fixed_levels(away_from_targets(power, total))
-        power = _without_waves(plain)
+        plain = away_from_targets(power, total)
+        power = _without_waves(_without_fixed_levels(plain))
     error = 0.0
     if is_auto(n_integrated) and power.shape[1] >= 16:
         found = measure_power_correlation(power, max(_looks_apart(power), 0.5))
         correlation = within_main_lobes(found, total)
         if correlation.step > found.step:
-            power = plain  # Those waves were its noise.
+            power = plain  # What passed for its level was noise, or sidelobes that hardly fade.
         measured, error = measure_looks(power, correlation.step)
         measured *= 1 - np.sum(np.abs(correlation.every(correlation.step).coefficients[1:2]) ** 2)
         error *= np.sqrt(correlation.redundancy)
+        if cover_the_range(total):
+            # Sidelobes fade less than the background under them, whose looks are unknown.
+            measured = min(measured, 2)
         if not 0.1 + 3 * error < np.log(measured) < np.log(1e4):
             return Reading(scale, looks, correlation, 0.0, is_ambiguous)
         # Too many looks cost more false alarms than too few save.

@@ -118,6 +118,14 @@ def test_movers_do_not_null_themselves_by_their_sidelobes(chain, options):
     assert share_found(fitted(chain, X), X, y) == 1
 
 
+def test_looks_that_sidelobes_hide_are_not_overstated():
+    clutter = {"clutter_db": 15, "clutter_width": 0.03}
+    X, y = dwells(24, cells=[21, 47, 94, 141], snr_db=60, range_rate=0.3, doppler=0.3, **clutter)
+    detector = fitted("integrator", X)
+    assert share_found(detector, X, y) > 0.9
+    assert_few_alarms(detector.predict(dwells(50, 1, **clutter)[0]), 3, 2)
+
+
 def test_four_integrated_pulses_at_an_edge_are_not_read_as_magnitudes():
     X, _ = dwells(60, n_pulses=4, taper="hamming", oversample=2, edge_db=20)
     detector = fitted("integrator", X)[-1]

@@ -61,6 +61,8 @@ def _infer_scale(stack: Array, guess: str) -> tuple[str, bool]:
     sample = sample_of(stack).astype(float)
     if stack.shape[2] > 1 or sample.shape[1] < 24 or np.count_nonzero(sample) < 100:
         return "power", True
+    if cover_the_range(sample[..., 0]):
+        return "power", False  # Its law is hidden, and this reading gives the fewer alarms.
     sample = away_from_targets(sample, sample[..., 0])
     lag = measure_power_correlation(sample, measure_looks(sample, 8)[0]).step
     lag = min(lag, sample.shape[1] // 4)

@@ -19,10 +19,7 @@ from skradar._utils.spikiness import calibrate_blind
 from skradar._utils.thresholds import Calibration, calibrate
 from skradar._utils.validation import DWELLS, Array, check_integer, check_option
 from skradar.detection.calibration import BaseDetector
-from skradar.detection.dwell._cfar_suspects import (
-    beside_sure_targets,
-    in_moving_targets,
-)
+from skradar.detection.dwell._cfar_suspects import beside_sure_targets, in_moving_targets
 from skradar.detection.dwell._homogeneous import Homogeneous, make_homogeneous, noise_of
 from skradar.detection.dwell._whiteness import is_white
 

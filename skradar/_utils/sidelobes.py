@@ -134,7 +134,8 @@ def main_lobe_bend(power: Array) -> float:
 def cover_the_range(power: Array) -> bool:
     """Say whether the sidelobes of strong targets may reach all but a fifth of the cells."""
     # Wide main lobes may crowd the range too, but leave the cells between them as they are.
-    if not may_have_sidelobes(power) or main_lobe_bend(power) < 0.3:
+    if not may_have_sidelobes(power) or (bend := main_lobe_bend(power)) < 0.3:
         return False
     falling, flat = (np.quantile(part[power > 0], 0.2) for part in sidelobe_shares(power))
-    return bool(falling > 0.05 and flat > 0.002)
+    # Smooth sidelobes raise the level and so hide their skirts, more than a comb does.
+    return bool(falling > (0.1 if np.isfinite(bend) else 0.05) and flat > 0.002)
